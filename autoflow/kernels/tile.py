@@ -1,0 +1,109 @@
+"""The register tile that every matrix product and convolution runs on.
+
+    tile(a, a_rows, a_steps, depth, b, c, c_rows, rows, columns, bias, accumulate)
+
+sets `c[i, j] = sum(a[i, k] * b[k, j])`, plus `bias[j]` if that is not null, or plus the old `c[i, j]`
+on `accumulate`. Element `a[i, k]` lies `a_rows[i] + a_steps[k]` bytes past `a`: two tables of offsets
+describe any strided matrix, and the overlapping windows of a convolution as well. `b` is packed in
+panels, each `depth` rows of the tile's width. Row `i` of `c` starts `c_rows[i]` bytes past `c`.
+"""
+
+import functools
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+import numpy as np
+from llvmlite import ir
+
+from autoflow.kernels import loader, target
+from autoflow.kernels.emitting import Emitter, Variable
+from autoflow.kernels.lanes import I32, I64, POINTER, VOID, Lanes, call, fma
+
+
+class Tile(NamedTuple):
+    rows: int
+    vectors: int
+    efficiency: float
+    """The share of the processor's peak that the shape can reach, relative to the best one."""
+
+
+if target.VECTOR_REGISTERS == 32:
+    TILES = (Tile(6, 4, 1.0), Tile(8, 3, 0.98), Tile(8, 2, 0.9), Tile(8, 1, 0.6))
+else:
+    TILES = (Tile(6, 2, 1.0), Tile(4, 3, 0.97), Tile(8, 1, 0.7))
+
+
+@functools.cache
+def address_of(tile: Tile, dtype: np.dtype) -> int:
+    return loader.load(f"{tile} {dtype}", lambda: _TileEmitter(tile, dtype).emit())
+
+
+class _TileEmitter:
+    def __init__(self, tile: Tile, dtype: np.dtype) -> None:
+        self.tile, self.dtype = tile, dtype
+        arguments = [POINTER, POINTER, POINTER, I64, POINTER, POINTER, POINTER, I64, I64, POINTER, I64]
+        self.emitter = Emitter.function(arguments, target.VECTOR_BYTES // dtype.itemsize)
+        self.builder = self.emitter.builder
+        self.width = tile.vectors * self.emitter.count
+        self.a, self.a_rows, self.a_steps, self.depth, self.b = self.builder.function.args[:5]
+        self.c, self.c_rows, self.rows, self.columns, self.bias, self.accumulate = self.builder.function.args[5:]
+
+    def emit(self) -> llvm.ModuleRef:
+        emitter, builder, size = self.emitter, self.builder, self.dtype.itemsize
+        last = builder.sub(self.rows, I64(1))
+        with emitter.loop(I64(0), self.rows, self.tile.rows) as top:
+            # Rows past the end repeat the last one: they compute and store the very same values.
+            rows = [call(builder, "llvm.smin.i64", I64, builder.add(top, I64(i)), last) for i in range(self.tile.rows)]
+            sources = [emitter.at(self.a, emitter.word(self.a_rows, row)) for row in rows]
+            with emitter.loop(I64(0), self.columns, self.width) as left:
+                targets = [emitter.at(emitter.at(self.c, emitter.word(self.c_rows, row)), left, size) for row in rows]
+                for address in targets:
+                    call(builder, "llvm.prefetch.p0", VOID, address, I32(1), I32(3), I32(1))
+                sums = self._multiply(sources, emitter.at(self.b, builder.mul(left, self.depth), size))
+                remaining = builder.sub(self.columns, left)
+                with builder.if_else(builder.icmp_signed(">=", remaining, I64(self.width)), likely=True) as (
+                    whole,
+                    ragged,
+                ):
+                    with whole:
+                        self._finish(sums, targets, left, [None] * self.tile.vectors)
+                    with ragged:
+                        starts = range(0, self.width, emitter.count)
+                        self._finish(
+                            sums, targets, left, [emitter.first(builder.sub(remaining, I64(s))) for s in starts]
+                        )
+        return emitter.finish()
+
+    def _multiply(self, sources: list[ir.Value], panel: ir.Value) -> list[list[Variable]]:
+        emitter, builder, dtype = self.emitter, self.builder, self.dtype
+        sums = [[Variable(emitter.constant(0, dtype)) for _ in range(self.tile.vectors)] for _ in sources]
+
+        def step(k: ir.Value) -> None:
+            line, offset = emitter.at(panel, k, self.width * dtype.itemsize), emitter.word(self.a_steps, k)
+            right = [emitter.load(emitter.at(line, j, target.VECTOR_BYTES), dtype) for j in range(self.tile.vectors)]
+            for source, row in zip(sources, sums, strict=True):
+                left = emitter.load_one(emitter.at(source, offset), dtype)
+                for total, factor in zip(row, right, strict=True):
+                    total.set(fma(left, factor, total.get()))
+
+        with emitter.loop(I64(0), self.depth) as k:
+            step(k)
+        return sums
+
+    def _finish(
+        self, sums: list[list[Variable]], targets: list[ir.Value], left: ir.Value, masks: list[Lanes | None]
+    ) -> None:
+        emitter, builder, dtype = self.emitter, self.builder, self.dtype
+
+        def add(starts: list[ir.Value]) -> None:
+            for start, row in zip(starts, sums, strict=True):
+                for j, total in enumerate(row):
+                    total.set(total.get() + emitter.load(emitter.at(start, j, target.VECTOR_BYTES), dtype, masks[j]))
+
+        with builder.if_then(builder.icmp_signed("!=", self.accumulate, I64(0))):
+            add(targets)
+        with builder.if_then(builder.icmp_signed("!=", builder.ptrtoint(self.bias, I64), I64(0))):
+            add([emitter.at(self.bias, left, dtype.itemsize)] * len(sums))
+        for start, row in zip(targets, sums, strict=True):
+            for j, total in enumerate(row):
+                emitter.store(emitter.at(start, j, target.VECTOR_BYTES), total.get(), dtype, masks[j])

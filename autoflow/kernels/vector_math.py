@@ -1,0 +1,186 @@
+"""Elementary functions on lanes, good to a few units in the last place and right at NaN and the infinities."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from autoflow.kernels.emitting import Variable
+from autoflow.kernels.lanes import FLOAT32, FLOAT64, INT32, INT64, Lanes, clip, fma, isnan, where
+
+# Constants in parts, the leading ones short enough that their products with a whole number are exact.
+_LN2_PARTS = {FLOAT32: (0.693359375, -2.1219444005469057e-4), FLOAT64: (0.6931471803691238, 1.9082149292705877e-10)}
+_HALF_PI_PARTS = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21)
+_EXP_RANGE = {FLOAT32: (-104.0, 89.0), FLOAT64: (-746.0, 710.0)}
+_LARGEST_REDUCIBLE_ANGLE = 1e6
+
+
+def polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
+    """Horner's rule; the constant term comes first."""
+    result = x.like(coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        result = fma(result, x, coefficient)
+    return result
+
+
+@functools.cache
+def _fit(function: Callable[[float], float], degree: int, low: float, high: float) -> list[float]:
+    """Coefficients of the polynomial that meets `function` at the interval's Chebyshev points."""
+    series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, (low, high))
+    return [float(c) for c in series.convert(kind=np.polynomial.Polynomial).coef]
+
+
+def _bits(x: Lanes) -> Lanes:
+    return x.view(INT32 if x.dtype == FLOAT32 else INT64)
+
+
+def _nearest(x: Lanes, scale: float) -> tuple[Lanes, Lanes]:
+    """x * scale rounded to a whole number, as a float and as an integer."""
+    shift = x.like(1.5 * 2.0 ** np.finfo(x.dtype).nmant)
+    shifted = fma(x, scale, shift)
+    return shifted - shift, _bits(shifted) - _bits(shift)
+
+
+def _power_of_two(exponent: Lanes, dtype: np.dtype) -> Lanes:
+    info = np.finfo(dtype)
+    return ((exponent + (info.maxexp - 1)) << info.nmant).view(dtype)
+
+
+def _split_exp(x: Lanes) -> tuple[Lanes, Lanes]:
+    """n and f such that exp(x) = 2**n * (1 + f)."""
+    n, exponent = _nearest(x, 1 / math.log(2))
+    for part in _LN2_PARTS[x.dtype]:
+        x = fma(n, -part, x)
+    series = [1 / math.factorial(k) for k in range(2, 8 if x.dtype == FLOAT32 else 14)]
+    return exponent, fma(x * x, polynomial(x, series), x)
+
+
+def exp(x: Lanes) -> Lanes:
+    low, high = _EXP_RANGE[x.dtype]
+    vanishes = x < low  # masked logits are common, and producing zero by underflow is slow
+    exponent, fraction = _split_exp(where(vanishes, 0, where(x > high, high, x)))
+    half = exponent >> 1  # two factors reach overflow and the denormals
+    first = _power_of_two(half, x.dtype)
+    return where(vanishes, 0, fma(fraction, first, first) * _power_of_two(exponent - half, x.dtype))
+
+
+def _moderate_expm1(x: Lanes) -> Lanes:
+    exponent, fraction = _split_exp(x)
+    scale = _power_of_two(exponent, x.dtype)
+    return fma(fraction, scale, scale - 1)
+
+
+def expm1(x: Lanes) -> Lanes:
+    return where(x > 80, exp(x), _moderate_expm1(clip(x, -80, 80)))
+
+
+def log(x: Lanes) -> Lanes:
+    info = np.finfo(x.dtype)
+    denormal = x < float(info.tiny)
+    bits = _bits(where(denormal, x * 2.0**info.nmant, x))
+    exponent = (bits - _bits(x.like(math.sqrt(0.5)))) >> info.nmant
+    f = (bits - (exponent << info.nmant)).view(x.dtype) - 1
+    n = exponent.to(INT32).to(x.dtype) - where(denormal, x.like(info.nmant), 0)
+    s = f / (f + 2)  # log(1 + f) = 2 atanh(s) = f - s * (f - tail)
+    tail = s * s * polynomial(s * s, [2 / (2 * k + 3) for k in range(4 if x.dtype == FLOAT32 else 10)])
+    leading, trailing = _LN2_PARTS[x.dtype]
+    result = fma(n, leading, f + fma(n, trailing, s * (tail - f)))
+    return where((x > 0) & (x < math.inf), result, where(x == 0, -math.inf, where(x < 0, math.nan, x)))
+
+
+def log1p(x: Lanes) -> Lanes:
+    rounded = x + 1
+    lost = (x - (rounded - 1)) / rounded
+    return log(rounded) + where(isnan(lost), 0, lost)
+
+
+def tanh(x: Lanes) -> Lanes:
+    size = abs(x)
+    grown = _moderate_expm1(2 * where(size > 20, 20, size))
+    return (grown / (grown + 2)).intrinsic("copysign", x)
+
+
+def sigmoid(x: Lanes) -> Lanes:
+    small = exp(-abs(x))
+    return where(x < 0, small, 1) / (1 + small)
+
+
+def _scaled_erfc(t: float) -> float:
+    x = 2 / t - 2
+    return math.erfc(x) * math.exp(x * x) / t
+
+
+def _erf_over_x(square: float) -> float:
+    return math.erf(math.sqrt(square)) / math.sqrt(square)
+
+
+def erfc_tail(size: Lanes, gaussian: Lanes) -> Lanes:
+    """erfc of float32 lanes that are not negative, given exp(-size**2)."""
+    t = 2 / (2 + size)
+    return t * polynomial(t, _fit(_scaled_erfc, 8, 0.16, 1.0)) * gaussian
+
+
+def erfc(x: Lanes) -> Lanes:
+    if x.dtype == FLOAT64:
+        return x.libm("erfc")
+    tail = erfc_tail(abs(x), exp(-(x.to(FLOAT64) * x)).to(FLOAT32))
+    return where(x < 0, 2 - tail, tail)
+
+
+def erf(x: Lanes) -> Lanes:
+    if x.dtype == FLOAT64:
+        return x.libm("erf")
+    far = (1 - erfc_tail(abs(x), exp(-(x * x)))).intrinsic("copysign", x)
+    return where(abs(x) < 1, x * polynomial(x * x, _fit(_erf_over_x, 6, 0.0, 1.0)), far)
+
+
+def _sine(x: Lanes, name: str, quarter_turns: int) -> Lanes:
+    angle = x.to(FLOAT64)
+    n, turns = _nearest(angle, 2 / math.pi)
+    for part in _HALF_PI_PARTS:
+        angle = fma(n, -part, angle)
+    r, turns = angle.to(x.dtype), turns.to(_bits(x).dtype) + quarter_turns
+    terms = range(1, 6 if x.dtype == FLOAT32 else 10)
+    square = r * r
+    sine = fma(r * square, polynomial(square, [(-1) ** k / math.factorial(2 * k + 1) for k in terms]), r)
+    cosine = fma(square, polynomial(square, [(-1) ** k / math.factorial(2 * k) for k in terms]), 1)
+    value = where((turns & 1) == 0, sine, cosine)
+    result = Variable(where((turns & 2) == 0, value, -value))
+    huge = abs(x) > _LARGEST_REDUCIBLE_ANGLE
+    with x.builder.if_then(huge.any(), likely=False):
+        result.set(where(huge, x.libm(name), result.get()))
+    return result.get()
+
+
+def sin(x: Lanes) -> Lanes:
+    return _sine(x, "sin", 0)
+
+
+def cos(x: Lanes) -> Lanes:
+    return _sine(x, "cos", 1)
+
+
+def power(base: Lanes, exponent: Lanes) -> Lanes:
+    if not base.is_float:
+        return _integer_power(base, exponent)
+    if base.dtype == FLOAT64:
+        return base.libm("pow", exponent)
+    size = where(abs(base) == 1, 1, exp(log(abs(base).to(FLOAT64)) * exponent).to(FLOAT32))
+    whole, half = exponent.intrinsic("floor") == exponent, exponent * 0.5
+    signed = where(whole & (half.intrinsic("floor") != half), size.intrinsic("copysign", base), size)
+    return where(exponent == 0, 1, where((base < 0) & (base > -math.inf) & ~whole, math.nan, signed))
+
+
+def _integer_power(base: Lanes, exponent: Lanes) -> Lanes:
+    builder = base.builder
+    result, square, rest = Variable(base.like(1)), Variable(base), Variable(abs(exponent))
+    body, after = builder.append_basic_block(), builder.append_basic_block()
+    builder.branch(body)
+    builder.position_at_end(body)
+    result.set(where((rest.get() & 1) != 0, result.get() * square.get(), result.get()))
+    square.set(square.get() * square.get())
+    rest.set(rest.get() >> 1)
+    builder.cbranch((rest.get() > 0).any(), body, after)
+    builder.position_at_end(after)
+    return where((exponent < 0) & (abs(base) != 1), 0, result.get())
