@@ -1,0 +1,142 @@
+"""The members of Tensor that concern gradients."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from typing import Any
+
+from autoflow.autograd import differentiate
+from autoflow.autograd.node import LEAF, GraphNode, Hook, leaf, node_of
+from autoflow.core.tensor import Tensor
+
+
+class RemovableHandle:
+    """Takes a hook out again, on `remove()` or at the end of a `with` block."""
+
+    _numbers = itertools.count()
+
+    def __init__(self, hooks: dict[int, Any], hook: object) -> None:
+        self._hooks, self.id = hooks, next(self._numbers)
+        hooks[self.id] = hook
+
+    def remove(self) -> None:
+        self._hooks.pop(self.id, None)
+
+    def __enter__(self) -> RemovableHandle:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.remove()
+
+
+def _requires_grad(self: Tensor) -> bool:
+    """Whether ops on this tensor record how to differentiate them."""
+    return node_of(self) is not None
+
+
+def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
+    """Make this leaf collect a gradient, or stop it."""
+    node = node_of(self)
+    if requires_grad and node is None:
+        if not self.is_floating_point():
+            raise RuntimeError(f"requires_grad_: a {self._spec} cannot have a gradient: convert it to a floating dtype")
+        self._node, self._origin = leaf(self), None
+        self._node.hooks = vars(self).pop("_idle_hooks", None)
+    elif not requires_grad and node is not None:
+        if node.call.op is not LEAF:
+            raise RuntimeError(f"requires_grad_: this tensor is the result of {node.op}, not a leaf: use detach()")
+        self._node = None
+        if node.hooks:
+            vars(self)["_idle_hooks"] = node.hooks
+    return self
+
+
+def _grad_fn(self: Tensor) -> GraphNode | None:
+    """The node of the op that made this tensor; None for a leaf."""
+    node = node_of(self)
+    return None if node is None or node.call.op is LEAF else node
+
+
+def _grad(self: Tensor) -> Tensor | None:
+    """The gradient that `backward` has accumulated."""
+    gradient = self._grad
+    if gradient is not None and gradient._data.failed:
+        gradient = self._grad = None
+    return gradient
+
+
+def _set_grad(self: Tensor, gradient: Tensor | None) -> None:
+    if gradient is not None and not isinstance(gradient, Tensor):
+        raise TypeError(f"grad: expected a tensor or None, got {type(gradient).__name__}")
+    if gradient is not None and (gradient.shape, gradient.dtype) != (self.shape, self.dtype):
+        raise RuntimeError(
+            f"grad: a {gradient._spec} cannot be the gradient of a {self._spec}: match its shape and dtype"
+        )
+    self._grad = gradient
+
+
+def _set_data(self: Tensor, data: Tensor) -> None:
+    if not isinstance(data, Tensor):
+        raise TypeError(f"data: expected a tensor, got {type(data).__name__}")
+    old, resized = self._node, (data.shape, data.dtype) != (self.shape, self.dtype)
+    if old is not None and resized and (old.call.op is not LEAF or not data.is_floating_point()):
+        raise RuntimeError(f"data: a {self._spec} that requires grad cannot become a {data._spec}: detach() it first")
+    self._spec, self._data, self._origin = data._spec, data._data, None
+    data._data.root.aliased = True
+    if old is not None and resized:
+        self._node = leaf(self)
+        self._node.hooks = old.hooks
+
+
+def backward(
+    self: Tensor,
+    gradient: Tensor | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    inputs: differentiate.Tensors | None = None,
+) -> None:
+    """Add this tensor's gradient with respect to each leaf to that leaf's `grad`."""
+    differentiate.backward(self, gradient, retain_graph, create_graph, inputs)
+
+
+def register_hook(self: Tensor, hook: Hook) -> RemovableHandle:
+    """Call `hook` with this tensor's gradient in every backward pass. A tensor that it returns replaces the gradient."""
+    node = node_of(self)
+    if node is None:
+        raise RuntimeError("register_hook: this tensor does not require grad, so it never gets a gradient")
+    if node.hooks is None:
+        node.hooks = {}
+    return RemovableHandle(node.hooks, hook)
+
+
+def retain_grad(self: Tensor) -> None:
+    """Fill `grad` for this tensor too, although it is not a leaf."""
+    reference = weakref.ref(self)
+
+    def keep(gradient: Tensor) -> None:
+        if (tensor := reference()) is not None:
+            tensor._grad = gradient.clone() if tensor._grad is None else tensor._grad + gradient
+
+    node = node_of(self)
+    if node is None or (node.call.op is not LEAF and vars(self).get("_retained") is not node):
+        register_hook(self, keep)
+        vars(self)["_retained"] = node
+
+
+def detach_(self: Tensor) -> Tensor:
+    """Forget this tensor's history."""
+    self._node = self._origin = None
+    return self
+
+
+MEMBERS = {
+    "requires_grad": property(_requires_grad, requires_grad_),  # type: ignore[arg-type]
+    "grad": property(_grad, _set_grad),
+    "grad_fn": property(_grad_fn),
+    "is_leaf": property(lambda self: _grad_fn(self) is None, doc="Whether no recorded op made this tensor."),
+    "data": property(
+        lambda self: self.detach(), _set_data, doc="This tensor's memory and version, without its history."
+    ),
+    **{method.__name__: method for method in (backward, detach_, register_hook, requires_grad_, retain_grad)},
+}

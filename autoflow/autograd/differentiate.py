@@ -1,0 +1,132 @@
+"""`backward` and `grad`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from autoflow.autograd.modes import grad_mode
+from autoflow.autograd.node import GraphNode, node_of
+from autoflow.autograd.tape import Tape, laid_out_for, one_for
+from autoflow.autograd.walk import Route, restore_saved
+from autoflow.core.state import local
+from autoflow.core.tensor import Proxy, Tensor
+
+Tensors = Tensor | Sequence[Tensor]
+Seeds = Tensor | Sequence[Tensor | None] | None
+
+
+def _nodes(op: str, tensors: Sequence[Tensor], role: str) -> list[GraphNode]:
+    nodes = []
+    for tensor in tensors:
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"{op}: expected tensors as the {role}s, got {type(tensor).__name__}")
+        node = node_of(tensor)
+        if node is None:
+            raise RuntimeError(
+                f"{op}: {role} {len(nodes)}, a {tensor._spec}, does not require grad: "
+                "set requires_grad on what it is computed from, and compute it outside no_grad"
+            )
+        nodes.append(node)
+    return nodes
+
+
+def _seeds(op: str, outputs: Sequence[Tensor], given: Seeds) -> list[Tensor | None]:
+    seeds = [None] * len(outputs) if given is None else [given] if isinstance(given, Tensor) else list(given)
+    if len(seeds) != len(outputs):
+        raise RuntimeError(f"{op}: got {len(seeds)} gradients for {len(outputs)} outputs: give one each")
+    for index, output in enumerate(outputs):
+        seed = seeds[index]
+        if seed is None:
+            if output._spec.ndim and output.numel() != 1:
+                raise RuntimeError(
+                    f"{op}: a {output._spec} is not a scalar: reduce it, or pass a gradient of that shape"
+                )
+        elif seed.shape != output.shape:
+            raise RuntimeError(
+                f"{op}: got a gradient of shape {tuple(seed.shape)} for an output of {tuple(output.shape)}"
+            )
+        else:
+            seeds[index] = seed.to(output.dtype)
+    return seeds
+
+
+def _differentiate(
+    tape: Tape,
+    seeds: Sequence[Tensor | None],
+    targets: Sequence[GraphNode],
+    retain: bool | None,
+    create: bool,
+    own: bool,
+) -> dict[GraphNode, Tensor]:
+    """The gradients at the targets. With `own`, each is in memory that nothing else uses."""
+    state = local.state
+    retain = create if retain is None else retain
+    if not (create or tape.runs_python or any(isinstance(seed, Proxy) for seed in seeds if seed is not None)):
+        return tape.run(seeds, targets, retain, state)
+    route = Route(tape.roots, set(targets))
+    with grad_mode(create):
+        starts = [(root, one_for(root) if seed is None else seed) for root, seed in zip(tape.roots, seeds, strict=True)]
+        gradients = route.flow(starts, restore_saved)
+        if own:
+            gradients = {node: laid_out_for(node, gradient, copy=True) for node, gradient in gradients.items()}
+    for node in () if retain else route.differentiated:
+        node.saved = None if node.saved else node.saved
+    return gradients
+
+
+def backward(
+    tensors: Tensors,
+    grad_tensors: Seeds = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    inputs: Tensors | None = None,
+) -> None:
+    """Add the gradient of the sum of `tensors` to the `grad` of every leaf, or of `inputs` alone."""
+    outputs = [tensors] if isinstance(tensors, Tensor) else list(tensors)
+    tape = Tape(_nodes("backward", outputs, "output"))
+    receivers = tape.leaves
+    if inputs is not None:
+        chosen = [inputs] if isinstance(inputs, Tensor) else list(inputs)
+        tape.lost.clear()
+        receivers = dict(zip(_nodes("backward", chosen, "input"), chosen, strict=True))
+    seeds = _seeds("backward", outputs, grad_tensors)
+    for node, gradient in _differentiate(tape, seeds, list(receivers), retain_graph, create_graph, True).items():
+        tensor = receivers[node]
+        if tensor._grad is None or (total := tensor.grad) is None:
+            tensor._grad = gradient
+        else:
+            with grad_mode(create_graph):
+                tensor._grad = total + gradient if create_graph or total.requires_grad else total.add_(gradient)
+
+
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Seeds = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool | None = None,
+    materialize_grads: bool = False,
+) -> tuple[Tensor, ...]:
+    """The gradient of the sum of `outputs` with respect to each of `inputs`. No `grad` attribute changes.
+
+    With `create_graph`, the results can be differentiated in turn. An input that the outputs do not depend
+    on raises, or gets None with `allow_unused`, or zeros with `materialize_grads`.
+    """
+    if not only_inputs:
+        raise NotImplementedError("grad: only_inputs=False is not supported: use backward()")
+    ends = [outputs] if isinstance(outputs, Tensor) else list(outputs)
+    starts = [inputs] if isinstance(inputs, Tensor) else list(inputs)
+    tape, targets = Tape(_nodes("grad", ends, "output")), _nodes("grad", starts, "input")
+    tape.lost.clear()
+    for index, node in enumerate(() if allow_unused or materialize_grads else targets):
+        if node not in tape.numbers:
+            raise RuntimeError(f"grad: the outputs do not depend on input {index}: pass allow_unused=True to get None")
+    reached = _differentiate(tape, _seeds("grad", ends, grad_outputs), targets, retain_graph, create_graph, False)
+    return tuple(
+        tensor.new_zeros(tensor.shape)
+        if node not in reached and (materialize_grads or not allow_unused)
+        else reached.get(node)  # type: ignore[misc]
+        for node, tensor in zip(targets, starts, strict=True)
+    )

@@ -1,0 +1,77 @@
+"""Whether ops record how to differentiate them. Each thread has its own mode."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Generator
+from typing import Any, TypeVar, cast
+
+from autoflow.core.state import local
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def is_grad_enabled() -> bool:
+    """Whether this thread's ops record how to differentiate them."""
+    return local.state.grad_enabled
+
+
+class grad_mode:
+    """Sets the mode for a `with` block or, as a decorator, for a function or each step of a generator."""
+
+    def __init__(self, enabled: bool) -> None:
+        self.enabled = enabled
+        self._outer: list[bool] = []
+
+    def __enter__(self) -> None:
+        state = local.state
+        self._outer.append(state.grad_enabled)
+        state.grad_enabled = self.enabled
+
+    def __exit__(self, *_: object) -> None:
+        local.state.grad_enabled = self._outer.pop()
+
+    def __call__(self, function: Function) -> Function:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with grad_mode(self.enabled):
+                return function(*args, **kwargs)
+
+        def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            generator, sent = function(*args, **kwargs), None
+            try:
+                while True:
+                    with grad_mode(self.enabled):
+                        value = generator.send(sent)
+                    sent = yield value
+            except StopIteration as stop:
+                return stop.value
+            finally:
+                generator.close()
+
+        return cast(Function, functools.wraps(function)(generate if inspect.isgeneratorfunction(function) else call))
+
+
+def no_grad(function: Callable[..., Any] | None = None) -> Any:
+    """A context, or a decorator, in which ops record no history."""
+    return grad_mode(False) if function is None else grad_mode(False)(function)
+
+
+def enable_grad(function: Callable[..., Any] | None = None) -> Any:
+    """A context, or a decorator, in which ops record history again."""
+    return grad_mode(True) if function is None else grad_mode(True)(function)
+
+
+class set_grad_enabled(grad_mode):
+    """Set the mode now. Used in a `with` statement, it is restored afterwards."""
+
+    def __init__(self, mode: bool) -> None:
+        super().__init__(bool(mode))
+        super().__enter__()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __call__(self, function: Function) -> Function:
+        self.__exit__()
+        return super().__call__(function)

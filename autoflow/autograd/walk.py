@@ -1,0 +1,169 @@
+"""The reverse walk. It is written in ops, so it serves tensors, traces and Graphs alike, to any order."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+from autoflow.autograd import rules
+from autoflow.autograd.modes import grad_mode
+from autoflow.autograd.node import PICK, GraphNode, leaf, pick
+from autoflow.core.op import Call, Op
+from autoflow.core.spec import Spec
+from autoflow.core.state import local
+from autoflow.core.storage import Holder
+from autoflow.core.tensor import Tensor, wrap
+
+Restore = Callable[[GraphNode], Mapping[int, Tensor]]
+"""Gives the tensors that a node saved, by their position among its call's holders."""
+
+_ALIAS = Op("alias", gradient=lambda g: g)
+
+
+class Route:
+    """The nodes between some roots and some targets, each after all that use it, and which of their edges matter."""
+
+    def __init__(
+        self, roots: Iterable[GraphNode], targets: Collection[GraphNode], *, ends_at_targets: bool = False
+    ) -> None:
+        self.targets = targets
+
+        def parents(node: GraphNode) -> Iterable[GraphNode]:
+            return () if ends_at_targets and node in targets else filter(None, node.edges)
+
+        found = list(dict.fromkeys(roots))
+        users = dict.fromkeys(found, 0)
+        for node in found:
+            for parent in parents(node):
+                if parent not in users:
+                    found.append(parent)
+                users[parent] = users.get(parent, 0) + 1
+        order, ready = [], [node for node in found if not users[node]]
+        while ready:
+            order.append(ready.pop())
+            for parent in parents(order[-1]):
+                users[parent] -= 1
+                if not users[parent]:
+                    ready.append(parent)
+        steps: dict[GraphNode, Sequence[bool]] = {}
+        for node in reversed(order):
+            if any(parent in steps for parent in parents(node)):
+                steps[node] = [edge in steps for edge in node.edges]
+            elif node in targets:
+                steps[node] = ()
+        self.steps = dict(reversed(steps.items()))
+
+    @property
+    def differentiated(self) -> list[GraphNode]:
+        """The nodes whose rules run."""
+        return [node for node, needed in self.steps.items() if needed]
+
+    def flow(self, seeds: Iterable[tuple[GraphNode, Tensor]], restore: Restore) -> dict[GraphNode, Tensor]:
+        """The gradient at each target that one reaches."""
+        pending: dict[GraphNode, Tensor] = {}
+        several: dict[GraphNode, dict[int, Tensor]] = collections.defaultdict(dict)
+        reached = {}
+        for node, seed in seeds:
+            _accumulate(pending, node, seed)
+        for node, needed in self.steps.items():
+            call = node.call
+            gradient: Any = pending.pop(node, None)
+            if node in several:
+                gradient = list(map(several.pop(node).get, range(len(call.outputs))))
+            if gradient is None:
+                continue
+            for hook in list(node.hooks.values()) if node.hooks else ():
+                gradient = _hooked(hook(gradient), gradient)
+            if node in self.targets:
+                reached[node] = gradient
+            if needed and call.op is PICK:
+                _accumulate(several[node.edges[0]], call.params[0], gradient)  # type: ignore[index]
+            elif needed:
+                differentiate = _differentiate_definition if call.op.gradient is None else rules.run_rules
+                results = differentiate(call, gradient, restore(node), needed)
+                for edge, spec, result, wanted in zip(node.edges, call.inputs, results, needed, strict=False):
+                    if wanted and result is not None:
+                        _accumulate(pending, edge, _fitted(result, spec))  # type: ignore[arg-type]
+        return reached
+
+
+def _accumulate(totals: dict[Any, Tensor], key: object, gradient: Tensor) -> None:
+    totals[key] = totals[key] + gradient if key in totals else gradient
+
+
+def _fitted(gradient: Tensor, spec: Spec) -> Tensor:
+    """Undo broadcasting and promotion."""
+    if gradient.shape != spec.shape:
+        gradient = gradient.sum_to_size(spec.shape)
+    return gradient if gradient.dtype is spec.dtype else gradient.to(spec.dtype)
+
+
+def _hooked(result: Tensor | None, gradient: Tensor) -> Tensor:
+    if result is None:
+        return gradient
+    if not isinstance(result, Tensor) or (result.shape, result.dtype) != (gradient.shape, gradient.dtype):
+        raise RuntimeError(
+            f"backward: a hook turned a {gradient._spec} gradient into {result!r}: keep its shape and dtype"
+        )
+    return result
+
+
+def _differentiate_definition(
+    call: Call, gradient: Any, saved: Mapping[int, Tensor], needed: Sequence[bool]
+) -> list[Tensor | None]:
+    """Run a composite again with history, and walk that. A plan drops or shares the repeated work."""
+    assert call.op.definition is not None
+    operands: list[Tensor | None] = [saved.get(i) for i in range(len(call.inputs))]
+    entries: dict[int, GraphNode] = {}
+    for i, operand in enumerate(operands):
+        if operand is not None and needed[i]:
+            alias = operands[i] = wrap(operand._spec, operand._data)
+            outer, spec = operand._node, operand._spec
+            entries[i] = alias._node = GraphNode(Call(_ALIAS, (), (spec,), spec), (outer,)) if outer else leaf(alias)
+    with grad_mode(True):
+        results = call.op.definition(*operands, **call.op.settings(call.params))
+    pairs = [(results, gradient)] if call.single else zip(results, gradient, strict=True)
+    seeds = [(result._node, seed) for result, seed in pairs if seed is not None and result._node is not None]
+    reached = Route((node for node, _ in seeds), set(entries.values()), ends_at_targets=True).flow(seeds, restore_saved)
+    return [reached.get(entries[i]) if i in entries else None for i in range(len(operands))]
+
+
+def saved_specs(node: GraphNode) -> dict[int, Spec]:
+    specs = node.call.inputs + node.call.outputs
+    return {i: specs[i] for i in rules.saved_positions(node.call, node.edges)}  # type: ignore[misc]
+
+
+def saved_holders(node: GraphNode) -> list[Holder]:
+    """The memory that a node saved, as it was then."""
+    call = node.call
+    if node.saved is None:
+        raise RuntimeError(
+            f"backward: an earlier pass freed the values that {call.op} saved: give that pass retain_graph=True"
+        )
+    holders = node.saved[::2]
+    for index, (holder, version) in enumerate(zip(holders, node.saved[1::2], strict=True)):
+        if holder.version != version:
+            position, spec = list(saved_specs(node).items())[index]
+            role = "result" if position >= len(call.inputs) else "operand"
+            raise RuntimeError(
+                f"backward: {call.op}'s saved {tuple(spec.shape)} {role} was overwritten "
+                f"(version {version}, now {holder.version}). Clone it before writing."
+            )
+        if holder.shared:
+            holders[index] = holder.root.as_saved(holder.offset)
+    return holders
+
+
+def restore_saved(node: GraphNode) -> dict[int, Tensor]:
+    """A node's saved tensors, with their own history if the walk is itself being differentiated."""
+    holders = saved_holders(node)
+    if not holders:
+        return {}
+    tensors = {i: wrap(spec, holder) for (i, spec), holder in zip(saved_specs(node).items(), holders, strict=True)}
+    for i, tensor in tensors.items() if local.state.grad_enabled else ():
+        if i < len(node.edges):
+            tensor._node = node.edges[i]
+        elif tensor.is_floating_point():
+            tensor._node = node if node.call.single else pick(node, i - len(node.edges))
+    return tensors

@@ -1,0 +1,114 @@
+"""Run a call now, or record it for later."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from autoflow.compiler.plan import Plan
+from autoflow.compiler.program import Program
+from autoflow.core.op import Call
+from autoflow.core.state import State
+from autoflow.core.storage import Holder, Snapshot, Storage, shifted
+
+_CHEAP_COPY_BYTES = 1 << 20
+
+
+def plan_of(call: Call) -> Plan:
+    if call.plan is None:
+        call.plan = Plan.of_call(call)
+    return call.plan
+
+
+def execute(call: Call, holders: list[Holder], state: State, shared: bool) -> None:
+    """Run or record a call on its operands' holders, and append those of its results.
+
+    `shared` says whether any operand's memory is.
+    """
+    recording = state.recording
+    if shared and not _prepare_shared(call, holders, state):
+        recording = None
+    if recording is None:
+        for spec in call.outputs:
+            holders.append(Storage().allocate(spec.capacity))
+        (call.plan or plan_of(call)).run(holders, state)
+    else:
+        for _ in call.outputs:
+            holders.append(Storage())
+        recording.calls.append(call)
+        recording.operands += holders
+    for index in call.writes:
+        holder = holders[index]
+        (holder if type(holder) is Storage else holder.root).version += 1
+
+
+def _prepare_shared(call: Call, holders: list[Holder], state: State) -> bool:
+    """Check writes to shared memory, and say whether the call may be deferred.
+
+    NumPy can change shared memory at any moment, so a deferred call reads a copy. A call that writes
+    such memory, or picks a little out of a lot of it, runs at once.
+    """
+    deferrable = state.recording is not None
+    for index in call.writes:
+        if holders[index].shared:
+            _prepare_write(call, holders[index].root)
+            deferrable = deferrable and not holders[index].shared
+    if deferrable:
+        for index, spec in enumerate(call.inputs):
+            if holders[index].shared:
+                assert spec is not None
+                if spec.nbytes > _CHEAP_COPY_BYTES and spec.nbytes > 16 * sum(out.nbytes for out in call.outputs):
+                    break
+                holders[index] = Snapshot(holders[index], spec.nbytes, spec.capacity)
+        else:
+            return True
+    if state.recording is not None:
+        state.recording.flush()
+    return False
+
+
+def _prepare_write(call: Call, storage: Storage) -> None:
+    if storage.read_only:
+        raise RuntimeError(f"{call.op}: the tensor's memory is read-only: write to a clone()")
+    if storage.twins:
+        raise RuntimeError(
+            f"{call.op}: view() had to copy this channels-last tensor, so a write would not reach both: "
+            "call contiguous() before view()"
+        )
+    storage.savers_copy = None  # the new version makes what was saved unusable anyway
+    storage.review_sharing()
+
+
+def interpret(program: Program, ports: Sequence[int], holders: Sequence[Holder], state: State) -> None:
+    """Run a program one call at a time on the eager kernels, which for a single run is quicker than compiling it."""
+    cells = {**program.constants, **dict(zip(ports, holders, strict=True))}
+    last_use = {cell: position for position, (_, uses) in enumerate(program.instructions) for cell, _ in uses}
+    for position, (call, uses) in enumerate(program.instructions):
+        try:
+            for cell, _ in uses[len(call.inputs) :]:
+                if cell not in cells:
+                    cells[cell] = Storage().allocate(program.makers[cell][1])
+            plan_of(call).run([shifted(cells[cell], offset) if offset else cells[cell] for cell, offset in uses], state)
+        except BaseException as error:
+            error.position = position  # type: ignore[attr-defined]
+            raise
+        for cell, _ in uses:
+            if last_use[cell] == position:
+                cells.pop(cell, None)
+
+
+class Tiered:
+    """Runs a program as a plan would: by interpreting it the first time, and compiled from the second."""
+
+    def __init__(self, program: Program, ports: Sequence[int]) -> None:
+        self.program, self.ports = program, ports
+        self.has_run = False
+        self.plan: Plan | None = None
+
+    def run(self, holders: list[Holder], state: State) -> None:
+        if self.plan is None:
+            if not self.has_run:
+                self.has_run = True
+                interpret(self.program, self.ports, holders, state)
+                return
+            self.plan = Plan.of_program(self.program, self.ports)
+        self.plan.run(holders, state)

@@ -1,0 +1,155 @@
+"""Turn fused nests into launches of emitted loop bodies."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Iterator, Sequence
+
+from autoflow.compiler.nests import Access, Nest
+from autoflow.core import dtypes, ir
+from autoflow.core.dtypes import DType
+from autoflow.kernels import loader, loop_body
+from autoflow.kernels.lanes import Lanes
+from autoflow.kernels.loop_body import Body, Operand, Reducer, Store, Term
+
+_BLOCK_ELEMENTS = 8192
+_ROWS_PER_TOTAL = 128
+"""Column totals are taken over this many rows, and then over those totals: accurate, and alike on any threads."""
+_NANOSECONDS_PER_OPERATION = 0.04
+
+
+def _converted(x: Lanes) -> Lanes:
+    return x
+
+
+def _loads(nest: Nest) -> Iterator[ir.Buffer]:
+    """The buffers that a nest reads from memory, as opposed to from its own statements."""
+    made = set()
+    for statement in nest.statements:
+        yield from (access.buffer for access in statement.inputs if access not in made)
+        made.add(statement.out)
+
+
+def launches(work: Sequence[Nest | ir.Launch]) -> list[ir.Launch]:
+    loaded = {buffer for piece in work for buffer in (_loads(piece) if isinstance(piece, Nest) else piece.reads)}
+    return [
+        launch
+        for piece in work
+        for launch in (_Lowering(piece, loaded).launches if isinstance(piece, Nest) else [piece])
+    ]
+
+
+class _Lowering:
+    """Builds a nest's body, and cuts its space into a grid of blocks."""
+
+    def __init__(self, nest: Nest, loaded: Container[ir.Buffer]) -> None:
+        self.nest, self.sizes = nest, nest.sizes
+        self.order = list(range(len(self.sizes)))
+        if not nest.row and self.sizes[-1] <= 3 and self.sizes[-2] >= 16:  # too short a row would waste most lanes
+            self.order[-2:] = self.order[:-3:-1]
+        *self.outer, self.rows, self.columns = (self.sizes[axis] for axis in self.order)
+        self._choose_blocks()
+        self.operands: list[Operand] = []
+        self.bases: list[ir.Argument] = []
+        self.strides: list[list[int]] = []
+        self.terms: dict[Term, int] = {}
+        self.follow_ups: list[ir.Launch] = []
+
+        values: dict[Access, int] = {}
+        reducers: dict[Access, Reducer | None] = {}
+        for loop, out, inputs in nest.statements:
+            for access in inputs:
+                if access not in values:
+                    values[access] = self._term(Term(access.dtype.numpy, self._operand(access)))
+            arguments = tuple(self._cast(values[a], dtype) for a, dtype in zip(inputs, loop.casts, strict=True))
+            value = (
+                self._term(Term(out.dtype.numpy, formula=loop.formula, inputs=arguments))
+                if loop.formula
+                else arguments[0]
+            )
+            value = self._cast(value, out.dtype)
+            if loop.reducer and not self._strides(out)[-1]:
+                value = self._term(Term(out.dtype.numpy, reducer=loop.reducer, inputs=(value,)))
+            values[out], reducers[out] = value, loop.reducer
+        kept = [out for out in reducers if out.buffer.slot is not None or out.buffer in loaded]
+        stores = tuple(self._store(out, values[out], reducers[out]) for out in kept)
+        self.launches = [self._launch(stores), *self.follow_ups] if stores else []
+
+    def _strides(self, access: Access) -> list[int]:
+        strides = access.strides(self.sizes)
+        return [strides[axis] for axis in self.order]
+
+    def _choose_blocks(self) -> None:
+        steps = [self._strides(access)[-2:] for accesses in self.nest.accesses.values() for access in accesses]
+        totals_columns = any(self._strides(total)[-1] for total in self.nest.totals)
+        transposes = any(0 < abs(down) < abs(across) and abs(across) > 8 for down, across in steps)
+        widest = self.nest.row or (128 if transposes else 1024 if totals_columns else _BLOCK_ELEMENTS)
+        self.block_columns = min(self.columns, widest)
+        self.block_rows = max(1, _BLOCK_ELEMENTS // self.block_columns)
+        if totals_columns:
+            self.block_rows = _ROWS_PER_TOTAL if self.rows <= _ROWS_PER_TOTAL or self.rows > 8 * _ROWS_PER_TOTAL else 32
+        self.grid = [*self.outer, -(-self.rows // self.block_rows), -(-self.columns // self.block_columns)]
+
+    def _term(self, term: Term) -> int:
+        return self.terms.setdefault(term, len(self.terms))
+
+    def _cast(self, value: int, dtype: DType) -> int:
+        if list(self.terms)[value].dtype == dtype.numpy:
+            return value
+        return self._term(Term(dtype.numpy, formula=_converted, inputs=(value,)))
+
+    def _operand(self, access: Access, strides: Sequence[int] | None = None) -> int:
+        """Add an operand, given its strides along the grid's axes and then along rows and columns."""
+        if strides is None:
+            *outer, down, across = self._strides(access)
+            strides = [*outer, down * self.block_rows, across * self.block_columns, down, across]
+        contents, kind = access.buffer.contents, loop_body.Access
+        if contents != ir.Contents.MEMORY:
+            how = kind.NUMBER if contents == ir.Contents.NUMBER else kind.INDEX if strides[-1] else kind.ROW_INDEX
+        elif strides[-1]:
+            how = kind.ADJACENT if strides[-1] == 1 else kind.STRIDED
+        else:
+            how = kind.ROW if strides[-2] else kind.UNIFORM
+        dtype = access.dtype if contents == ir.Contents.MEMORY else dtypes.uint8
+        self.operands.append(Operand(access.dtype.numpy, how))
+        self.bases.append(ir.View(access.buffer, access.offset, (), (), dtype))
+        self.strides.append([stride * dtype.itemsize for stride in strides])
+        return len(self.operands) - 1
+
+    def _store(self, out: Access, value: int, reducer: Reducer | None) -> Store:
+        if reducer is None:
+            return Store(self._operand(out), value)
+        *outer, down, across = self._strides(out)
+        shape = (*self.grid[:-1], self.columns) if across else (*self.outer, self.rows, self.grid[-1])
+        final = ir.View(out.buffer, out.offset, shape, (*outer, down, across), out.dtype)
+        if all(stride or size == 1 for size, stride in zip(shape, final.strides, strict=True)):
+            return Store(self._operand(out), value, reducer if across else None)
+        # Each block stores its own totals, and a further nest combines them.
+        partial = ir.Builder().temporary(shape, out.dtype)
+        *outer, step, _ = partial.strides
+        inner = [step, self.block_columns, 0, 1] if across else [step * self.block_rows, 1, step, 0]
+        last = next(s.loop for s in self.nest.statements if s.out == out)
+        rest = ir.Loop(shape, final, None, [partial], [out.dtype], reducer, 1, last.label, last.position)
+        self.follow_ups += _Lowering(Nest.of(rest), [out.buffer]).launches
+        operand = self._operand(Access(partial.buffer, 0, out.dtype, ()), [*outer, *inner])
+        return Store(operand, value, reducer if across else None)
+
+    def _launch(self, stores: tuple[Store, ...]) -> ir.Launch:
+        body = loop_body.address_of(Body(tuple(self.operands), tuple(self.terms), stores))
+        strides = tuple(stride for line in zip(*self.strides, strict=True) for stride in line)
+        grid = (len(self.operands), len(self.grid), tuple(self.grid), strides)
+        arguments = (body, *grid, self.rows, self.columns, self.block_rows, self.block_columns, *self.bases)
+        buffers = [base.buffer for base in self.bases if isinstance(base, ir.View)]
+        traffic = sum(
+            16 if o.access == loop_body.Access.STRIDED else 2 * (o.access == loop_body.Access.ADJACENT)
+            for o in self.operands
+        )
+        operations = traffic + sum(statement.loop.cost for statement in self.nest.statements)
+        elements = self.nest.total // self.columns * (self.columns + 16)
+        label = " + ".join(dict.fromkeys(statement.loop.label for statement in self.nest.statements))
+        positions = tuple(sorted({statement.loop.position for statement in self.nest.statements}))
+        written = [buffers[store.operand] for store in stores]
+        time = elements * operations * _NANOSECONDS_PER_OPERATION
+        return ir.Launch(
+            loader.native("loops.blocks"), math.prod(self.grid), arguments, buffers, written, time, label, positions
+        )

@@ -1,0 +1,55 @@
+"""Place a plan's temporaries in one workspace, reusing the memory of those that are finished."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+
+from autoflow.core import ir
+
+_ALIGNMENT = 64
+_MOST_GAPS = 64
+"""Older gaps are forgotten, which keeps planning linear. They are also the least likely to be in cache."""
+
+
+class _Workspace:
+    def __init__(self) -> None:
+        self.size = 0
+        self.gaps: collections.deque[tuple[int, int]] = collections.deque(maxlen=_MOST_GAPS)
+
+    def take(self, nbytes: int) -> int:
+        fitting = [gap for gap in reversed(self.gaps) if gap[1] - gap[0] >= nbytes]
+        last = [gap for gap in self.gaps if gap[1] == self.size]
+        start, end = gap = min(fitting or last, key=lambda gap: gap[1] - gap[0], default=(self.size, self.size))
+        if start < end:
+            self.gaps.remove(gap)
+        if start + nbytes < end:
+            self.gaps.append((start + nbytes, end))
+        self.size = max(self.size, start + nbytes)
+        return start
+
+    def release(self, start: int, end: int) -> None:
+        for gap in [gap for gap in self.gaps if gap[1] == start or gap[0] == end]:
+            self.gaps.remove(gap)
+            start, end = min(start, gap[0]), max(end, gap[1])
+        self.gaps.append((start, end))
+
+
+def _padded(buffer: ir.Buffer) -> int:
+    # The extra lines keep buffers whose sizes are powers of two from sharing cache sets.
+    return buffer.nbytes + -buffer.nbytes % _ALIGNMENT + _ALIGNMENT * (5 if buffer.nbytes >= 4096 else 1)
+
+
+def place(launches: Sequence[ir.Launch], slot: int) -> int:
+    """Give every temporary its offset in the workspace at `slot`, and return the workspace's size."""
+    used = [dict.fromkeys(b for b in (*launch.writes, *launch.reads) if b.slot is None) for launch in launches]
+    last_use = {buffer: index for index, buffers in enumerate(used) for buffer in buffers}
+    workspace = _Workspace()
+    for index, buffers in enumerate(used):
+        for buffer in buffers:
+            if buffer.slot is None:
+                buffer.slot, buffer.base = slot, workspace.take(_padded(buffer))
+        for buffer in buffers:
+            if last_use[buffer] == index:
+                workspace.release(buffer.base, buffer.base + _padded(buffer))
+    return workspace.size

@@ -1,0 +1,91 @@
+"""Crossing between tensors and NumPy arrays."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from autoflow.core import dtypes
+from autoflow.core.dtypes import DType
+from autoflow.core.sizes import Shape
+from autoflow.core.spec import Spec, dense, strided
+from autoflow.core.state import settle
+from autoflow.core.storage import Export, Storage, address_of, borrow
+from autoflow.core.tensor import Proxy, Tensor, wrap
+
+NEVER_COMPUTED = "this tensor has no value: an error stopped the jit call that was to compute it"
+
+
+class _Memory:
+    """What NumPy needs to see a tensor's memory as an array, and a reference that keeps the memory alive."""
+
+    def __init__(self, tensor: Tensor, keeper: object) -> None:
+        spec, size = tensor._spec, tensor._spec.dtype.itemsize
+        self.keeper = keeper
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (tensor._data.address, tensor._data.root.read_only),
+            "shape": tuple(spec.shape),
+            "strides": tuple(stride * size for stride in spec.strides),
+            "typestr": f"=u{size}",
+        }
+
+
+def ready(tensor: Tensor) -> Any:
+    """The address of a tensor's first element, once everything deferred has run."""
+    if isinstance(tensor, Proxy):
+        raise TypeError(f"a {type(tensor).__name__} has no value to read here")
+    settle()
+    address = tensor._data.address
+    if address is None:
+        raise RuntimeError(NEVER_COMPUTED)
+    return address
+
+
+def peek(tensor: Tensor) -> np.ndarray:
+    """An array over a tensor's memory, for the library to read and drop at once. Users get `export`'s."""
+    ready(tensor)
+    return np.asarray(_Memory(tensor, tensor._data)).view(tensor.dtype.numpy)
+
+
+def export(tensor: Tensor) -> np.ndarray:
+    """An array that shares a tensor's memory, and may be kept and written."""
+    ready(tensor)
+    return np.asarray(_Memory(tensor, Export(tensor._data.root))).view(tensor.dtype.numpy)
+
+
+def copy_of(array: np.ndarray, dtype: DType | None = None) -> Tensor:
+    """A new contiguous tensor with an array's values. It is filled at once, even under `jit`."""
+    spec = dense(array.shape, dtype or dtypes.named(array.dtype.name))
+    tensor = wrap(spec, Storage().allocate(spec.capacity))
+    with np.errstate(all="ignore"):
+        np.asarray(_Memory(tensor, None)).view(spec.dtype.numpy)[...] = array
+    return tensor
+
+
+@functools.lru_cache(1024)
+def _shareable(shape: Shape, byte_strides: Shape, dtype: np.dtype) -> Spec | None:
+    element = dtypes.named(dtype.name)
+    if not dtype.isnative or any(stride < 0 or stride % element.itemsize for stride in byte_strides):
+        return None
+    return strided(shape, element, [stride // element.itemsize for stride in byte_strides])
+
+
+def is_shareable(array: np.ndarray) -> bool:
+    spec = _shareable(array.shape, array.strides, array.dtype)
+    return spec is not None and not address_of(array) % spec.dtype.itemsize
+
+
+def from_numpy(array: np.ndarray) -> Tensor:
+    """A tensor that shares an array's memory.
+
+    Memory that strides cannot describe (reversed, byte-swapped or misaligned) is refused: `tensor()` copies it.
+    """
+    if not isinstance(array, np.ndarray):
+        raise TypeError(f"from_numpy: expected a NumPy array, got {type(array).__name__}: use autoflow.tensor()")
+    spec, address = _shareable(array.shape, array.strides, array.dtype), address_of(array)
+    if spec is None or address % spec.dtype.itemsize:
+        raise ValueError("from_numpy: cannot share reversed, byte-swapped or misaligned memory: copy it with tensor()")
+    return wrap(spec, borrow(array, address, not array.flags.writeable))

@@ -1,0 +1,5 @@
+"""autoflow's own exceptions."""
+
+
+class ClosedError(RuntimeError):
+    """Something was used after its `close()`."""

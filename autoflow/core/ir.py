@@ -1,0 +1,242 @@
+"""The plain IR that primitives lower to: loops and kernel launches over strided views of buffers."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import math
+import struct
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from autoflow.core import dtypes
+from autoflow.core.dtypes import DType
+from autoflow.core.sizes import Shape, replaced
+from autoflow.core.spec import NUMBERS, dense_strides
+from autoflow.kernels import loader
+from autoflow.kernels.loop_body import Formula, Reducer
+
+
+class Contents(enum.Enum):
+    MEMORY = enum.auto()
+    NUMBER = enum.auto()
+    """No memory: the one value is passed in place of an address."""
+    INDEX = enum.auto()
+    """No memory: each element is its own position."""
+
+
+@dataclass(eq=False, slots=True)
+class Buffer:
+    """Memory at `base` bytes past the address in a plan's slot. A temporary has no slot until it is placed."""
+
+    nbytes: int = 0
+    slot: int | None = None
+    base: int = 0
+    contents: Contents = Contents.MEMORY
+    keep: object = None
+    """Whatever owns a constant's memory."""
+
+
+_POSITIONS = Buffer(slot=0, contents=Contents.INDEX)
+
+
+@functools.lru_cache(1024)
+def _literal(bits: int) -> Buffer:
+    return Buffer(slot=0, base=bits, contents=Contents.NUMBER)
+
+
+def literal(value: float) -> Buffer:
+    """A number that is fixed when the plan is built."""
+    return _literal(struct.unpack("q", struct.pack("d", value))[0] if isinstance(value, float) else int(value))
+
+
+class View(NamedTuple):
+    """A strided array within a buffer. The offset and the strides count elements."""
+
+    buffer: Buffer
+    offset: int
+    shape: Shape
+    strides: Shape
+    dtype: DType
+
+    @classmethod
+    def of_number(cls, value: float) -> View:
+        return cls(literal(value), 0, (), (), NUMBERS[type(value)].dtype)
+
+    @property
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    def positions(self) -> View:
+        """A view whose values are the offsets of this one's elements from its first."""
+        return View(_POSITIONS, 0, self.shape, self.strides, dtypes.int64)
+
+    def restrided(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> View:
+        return View(self.buffer, self.offset + shift, tuple(shape), tuple(strides), self.dtype)
+
+    def arranged(self, *axes: int | None) -> View:
+        """The given axes in the given order, with None for a new one of size 1."""
+        shape = [1 if axis is None else self.shape[axis] for axis in axes]
+        return self.restrided(shape, [0 if axis is None else self.strides[axis] for axis in axes])
+
+    def sliced(self, axis: int, start: int, length: int, step: int = 1) -> View:
+        stride = self.strides[axis]
+        return self.restrided(
+            replaced(self.shape, axis, length), replaced(self.strides, axis, stride * step), start * stride
+        )
+
+    def split(self, axis: int, groups: int) -> View:
+        """One axis as two: `groups`, and what is left."""
+        size, stride = self.shape[axis] // groups, self.strides[axis]
+        return self.restrided(
+            replaced(self.shape, axis, groups, size), replaced(self.strides, axis, size * stride, stride)
+        )
+
+    def expanded(self, shape: Shape) -> View:
+        strides = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        return self.restrided(shape, [0] * (len(shape) - len(strides)) + strides)
+
+    def is_laid_out(self, order: Sequence[int] | None = None) -> bool:
+        return (
+            self.expanded(self.shape).strides
+            == self.restrided(self.shape, dense_strides(self.shape, order)).expanded(self.shape).strides
+        )
+
+
+@dataclass(eq=False, slots=True)
+class Loop:
+    """`out = formula(*inputs)` over `shape`. With a reducer, the axes along which `out` has stride 0 are totalled."""
+
+    shape: Shape
+    out: View
+    formula: Formula | None
+    """None copies the one input."""
+    inputs: list[View]
+    casts: list[DType]
+    """What each input is converted to first."""
+    reducer: Reducer | None
+    cost: float
+    """In units of one vector addition."""
+    label: str
+    position: int
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [view.buffer for view in self.inputs]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [self.out.buffer]
+
+
+Argument = int | View | tuple[int, ...]
+"""A view is passed as its address, and a tuple as the address of a table of its values."""
+
+
+@dataclass(eq=False, slots=True)
+class Launch:
+    """A kernel over `items` independent pieces of work."""
+
+    function: int
+    items: int
+    arguments: Sequence[Argument]
+    reads: list[Buffer]
+    writes: list[Buffer]
+    nanoseconds: float
+    """A rough time on one thread, which decides whether to share the work."""
+    label: str
+    positions: tuple[int, ...]
+    """Which of the program's instructions the launch does work for."""
+    fault: Callable[[int], Exception] | None = None
+    """If the kernel can fail: makes the exception, given the value that it left in scratch."""
+
+
+Node = Loop | Launch
+
+
+@dataclass
+class Builder:
+    """Collects the nodes that ops lower to."""
+
+    nodes: list[Node] = field(default_factory=list)
+    label: str = ""
+    """The name of the op being lowered."""
+    specs: Sequence[Any] = ()
+    """Its operands' specs."""
+    position: int = 0
+    _revisions: dict[Buffer, int] = field(default_factory=dict)
+    _prepared: dict[Hashable, Any] = field(default_factory=dict)
+
+    def add(self, node: Node) -> None:
+        self.nodes.append(node)
+        for buffer in node.writes:
+            self._revisions[buffer] = len(self.nodes)
+
+    def temporary(self, shape: Sequence[int], dtype: DType, order: Sequence[int] | None = None) -> View:
+        return View(Buffer(math.prod(shape) * dtype.itemsize), 0, tuple(shape), dense_strides(shape, order), dtype)
+
+    def map(
+        self,
+        formula: Formula | None,
+        out: View,
+        *inputs: View | float,
+        casts: Sequence[DType] | None = None,
+        reducer: Reducer | None = None,
+        cost: float = 1,
+    ) -> None:
+        """Loop over `out`, broadcasting the inputs. With a reducer, loop over the inputs, and `out` is broadcast."""
+        views = [view if isinstance(view, View) else View.of_number(view) for view in inputs]
+        shape = out.shape
+        if reducer:
+            shape = tuple(max(sizes) if min(sizes) else 0 for sizes in zip(*(v.shape for v in views), strict=True))
+            if not all(shape):
+                self.copy(out, reducer.identity(out.dtype.numpy))
+            elif shape == out.shape:
+                reducer = None
+        if all(shape):
+            views = [view.expanded(shape) for view in views]
+            converted = list(casts or [dtypes.computed_as(out.dtype)] * len(views))
+            self.add(
+                Loop(shape, out.expanded(shape), formula, views, converted, reducer, cost, self.label, self.position)
+            )
+
+    def copy(self, out: View, source: View | float) -> None:
+        self.map(None, out, source, casts=[out.dtype])
+
+    def launch(
+        self,
+        kernel: str,
+        dtype: DType | None,
+        items: int,
+        nanoseconds: float,
+        written: Sequence[View],
+        *arguments: Argument,
+        error: Callable[[int], Exception] | None = None,
+    ) -> None:
+        """Run `kernel(begin, end, scratch, *written, *arguments)` from `kernels.native`, on one thread if it can fail."""
+        if items:
+            reads = [argument.buffer for argument in arguments if isinstance(argument, View)]
+            function = loader.native(kernel, dtype and dtype.numpy)
+            writes, given = [view.buffer for view in written], (*written, *arguments)
+            self.add(Launch(function, items, given, reads, writes, nanoseconds, self.label, (self.position,), error))
+
+    def prepare(self, source: View, purpose: Hashable, make: Callable[[], View]) -> View:
+        """`make()`, a read-only rearrangement of `source`, unless the same one was made since `source` last changed."""
+        key = (source, self._revisions.get(source.buffer), purpose)
+        if key not in self._prepared:
+            self._prepared[key] = make()
+        return self._prepared[key]
+
+    def dense(self, source: View, order: Sequence[int] | None = None, dtype: DType | None = None) -> View:
+        """`source` with its axes in `order` in memory, row-major by default, copied only if it must be."""
+        wanted = dtype or source.dtype
+        if source.dtype is wanted and source.is_laid_out(order):
+            return source
+
+        def make() -> View:
+            result = self.temporary(source.shape, wanted, order)
+            self.copy(result, source)
+            return result
+
+        return self.prepare(source, (order and tuple(order), wanted), make)
