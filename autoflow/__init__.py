@@ -1,0 +1,52 @@
+"""autoflow: deep learning on the CPU, with PyTorch's interface."""
+
+from math import e, inf, nan, pi
+
+import autoflow.ops.methods
+from autoflow import autograd
+from autoflow.autograd import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from autoflow.compiler.jit import jit
+from autoflow.core.devices import Device as device
+from autoflow.core.dtypes import DType as dtype
+from autoflow.core.dtypes import (
+    bfloat16,
+    bool,
+    float16,
+    float32,
+    float64,
+    get_default_dtype,
+    int8,
+    int16,
+    int32,
+    int64,
+    promote_types,
+    uint8,
+)
+from autoflow.core.errors import ClosedError
+from autoflow.core.sizes import Size
+from autoflow.core.tensor import Tensor
+from autoflow.graph import *
+from autoflow.kernels.pool import get_num_threads, set_num_threads
+from autoflow.ops.activations import *
+from autoflow.ops.arithmetic import *
+from autoflow.ops.conversion import *
+from autoflow.ops.conversion import MemoryFormat as memory_format
+from autoflow.ops.creation import *
+from autoflow.ops.elementary import *
+from autoflow.ops.indexing import *
+from autoflow.ops.joining import *
+from autoflow.ops.logic import *
+from autoflow.ops.products import *
+from autoflow.ops.random import *
+from autoflow.ops.reductions import *
+from autoflow.ops.views import *
+
+from autoflow import func, nn, onnx, optim, plot, utils, distributed  # isort: skip
+from autoflow.checkpoint import *  # isort: skip
+from autoflow.boundary import *  # isort: skip
+from autoflow.training import *  # isort: skip
+
+__version__ = "0.1.0"
+
+half, float, double, short, int, long = float16, float32, float64, int16, int32, int64
+contiguous_format, channels_last, preserve_format = memory_format

@@ -1,0 +1,122 @@
+"""The Graph."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from autoflow.core import dtypes
+from autoflow.core.dtypes import DType
+from autoflow.core.op import Op
+from autoflow.core.sizes import Unknown, as_size, differ
+from autoflow.core.spec import dense
+from autoflow.core.tensor import Tensor
+from autoflow.graph import gradients
+from autoflow.graph.building import ASSIGN, CONSTANT, IDENTITY, PLACEHOLDER, VARIABLE, Builder
+from autoflow.graph.operation import Operation, Output
+from autoflow.ops.creation import as_tensor
+
+
+def _outputs(role: str, given: Any) -> list[Any]:
+    outputs = [given] if isinstance(given, Tensor) else list(given)
+    if role != "dx" and not all(isinstance(output, Output) for output in outputs):
+        raise TypeError(f"add_gradients: {role} must be Outputs of the graph: variable_of() finds a parameter's")
+    return outputs
+
+
+class Graph:
+    """A computation as data. Ops and Modules applied to its Outputs add operations, and a Session runs them."""
+
+    def __init__(self) -> None:
+        self._builder = Builder(self)
+
+    def _add(self, op: Op, operands: Sequence[Any], params: tuple[Any, ...]) -> Any:
+        return self._builder.add(op, operands, params)
+
+    def _size_as_output(self, size: Unknown) -> Output:
+        return self._builder.size_as_output(size)
+
+    def placeholder(self, name: str, dtype: DType, shape: Sequence[int | None]) -> Output:
+        """A value that each run is fed. A size of None may differ from run to run."""
+        sizes: list[Any] = [Unknown(self, int, ()) if size is None else as_size(size) for size in shape]
+        return self._builder.create(
+            PLACEHOLDER, (), (), dense(sizes, dtypes.checked(dtype, "placeholder")), name
+        ).output()
+
+    def constant(self, value: Any, name: str | None = None) -> Output:
+        """A copy of a number, nested lists, an array or a tensor."""
+        return self._builder.with_value(CONSTANT, as_tensor(value), name).output()
+
+    def variable(self, value: Any, name: str | None = None) -> Output:
+        """State that starts as a copy of `value`. Each Session has its own, and within a run it reads as it began."""
+        return self._builder.with_value(VARIABLE, as_tensor(value), name).output()
+
+    def variable_of(self, parameter: Tensor) -> Output:
+        """The variable that stands for a Module's parameter or buffer."""
+        if not isinstance(parameter, Tensor) or isinstance(parameter, Output):
+            raise TypeError(f"variable_of: expected a parameter or a buffer, got {type(parameter).__name__}")
+        return self._builder.variable_for(parameter)
+
+    def variables(self) -> list[Output]:
+        """Every variable, in the order of first use."""
+        hidden = self._builder.generators()
+        return [op.output() for op in self.operations() if op.call.op is VARIABLE and op not in hidden]
+
+    def identity(self, value: Any, name: str | None = None) -> Output:
+        """The same value under a name."""
+        with self._builder.transaction():
+            source = self._builder.lift(as_tensor(value), "identity")
+            return self._builder.create(IDENTITY, (source,), (), source._spec, name).output()
+
+    def assign(self, variable: Output, value: Any, name: str | None = None) -> Output:
+        """An Output of `value` that, when a run needs it, also stores it in a variable at the run's end."""
+        if not isinstance(variable, Output) or variable.op.call.op is not VARIABLE:
+            raise ValueError(f"assign: {variable!r} is not a variable: make one with variable() or variable_of()")
+        with self._builder.transaction():
+            source = self._builder.lift(
+                as_tensor(value, None if isinstance(value, Tensor) else variable.dtype), "assign"
+            )
+            if differ(source.shape, variable.shape) or source.dtype is not variable.dtype:
+                raise ValueError(f"assign: {variable.op.name} is {variable._spec} and cannot hold a {source._spec}")
+            return self._builder.create(ASSIGN, (variable, source), (), variable._spec, name).output()
+
+    def operation(self, name: str) -> Operation | None:
+        """The operation with a name, or None."""
+        return self._builder.operations.get(name)
+
+    def operations(self) -> Iterator[Operation]:
+        """Every operation, in the order in which they were added."""
+        return iter(list(self._builder.operations.values()))
+
+    def add_gradients(
+        self,
+        y: Output | Sequence[Output],
+        x: Output | Sequence[Output],
+        dx: Tensor | Sequence[Tensor | None] | None = None,
+        prefix: str | None = None,
+    ) -> list[Output]:
+        """Add operations that compute the gradient of the sum of all `y` with respect to each `x`.
+
+        `dx[i]` is the gradient that arrives at `y[i]`: ones, by default. The new operations' names begin with
+        `prefix/`: by default `gradients/`, then `gradients_1/`, and so on. An `x` that is reached only
+        through a stopped gradient gets zeros.
+        """
+        ys, xs = _outputs("y", y), _outputs("x", x)
+        seeds = [None] * len(ys) if dx is None else _outputs("dx", dx)
+        if len(seeds) != len(ys):
+            raise ValueError(f"add_gradients: got {len(seeds)} dx for {len(ys)} y: give one each")
+        with self._builder.transaction(self._unused_prefix(prefix) + "/"):
+            return gradients.add_gradients(self._builder, ys, xs, seeds)
+
+    addGradients = add_gradients
+
+    def _unused_prefix(self, prefix: str | None) -> str:
+        names = self._builder.operations
+        if prefix:
+            if prefix in names or any(name.startswith(f"{prefix}/") for name in names):
+                raise ValueError(f"add_gradients: the prefix {prefix!r} is in use: choose another")
+            return prefix
+        taken = {name.partition("/")[0] for name in names}
+        candidates = itertools.chain(["gradients"], (f"gradients_{number}" for number in itertools.count(1)))
+        return next(candidate for candidate in candidates if candidate not in taken)

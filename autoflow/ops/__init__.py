@@ -1,0 +1,1 @@
+"""The ops, one file per family: primitives, and compositions of them."""

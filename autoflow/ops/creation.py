@@ -1,0 +1,234 @@
+"""New tensors: from data, constant, and evenly spaced."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+
+from autoflow.autograd.dispatch import apply, as_operand
+from autoflow.core import arrays, dtypes, ir
+from autoflow.core.arrays import from_numpy
+from autoflow.core.devices import Device, require_cpu
+from autoflow.core.dtypes import DType
+from autoflow.core.op import Op, composite
+from autoflow.core.sizes import Shape, as_shape, derived
+from autoflow.core.spec import Spec, dense
+from autoflow.core.tensor import Tensor
+from autoflow.ops.conversion import MemoryFormat
+from autoflow.ops.elementwise import Operand
+
+
+class Options(TypedDict, total=False):
+    """The keywords that every function that makes a tensor takes."""
+
+    dtype: DType | None
+    device: Device | str | None
+    requires_grad: bool
+    pin_memory: bool
+
+
+def chosen_dtype(op: str, options: Options, default: DType) -> DType:
+    """Check the options, and return the dtype that they ask for."""
+    if not options:
+        return default
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise TypeError(f"{op}: unexpected keyword {unknown.pop()!r}")
+    require_cpu(op, options.get("device"))
+    dtype = options.get("dtype")
+    return default if dtype is None else dtypes.checked(dtype, op)
+
+
+def finished(tensor: Tensor, options: Options) -> Tensor:
+    return tensor.requires_grad_() if options.get("requires_grad") else tensor
+
+
+def _plain(data: Any) -> Any:
+    """Nested lists with arrays in place of tensors."""
+    if isinstance(data, Tensor):
+        return arrays.peek(data)
+    if isinstance(data, list | tuple) and data and not isinstance(data[0], int | float):
+        return [_plain(part) for part in data]
+    return data
+
+
+def _first_leaf(data: Any) -> Any:
+    while isinstance(data, list | tuple) and data:
+        data = data[0]
+    return data
+
+
+def tensor(data: Any, dtype: DType | None = None, **options: Any) -> Tensor:
+    """A copy of a number, nested lists, an array or a tensor, without history."""
+    settings = Options(dtype=dtype, **options)  # type: ignore[typeddict-item]
+    if isinstance(data, Tensor):
+        return finished(data.detach().to(chosen_dtype("tensor", settings, data.dtype), copy=True), settings)
+    try:
+        array = np.asarray(_plain(data))
+    except ValueError:
+        raise ValueError("tensor: the rows differ in length: pad them to one shape") from None
+    if array.dtype.kind not in "biufV":
+        raise TypeError(f"tensor: expected numbers, got {data!r:.80}")
+    is_python = type(_first_leaf(data)) in (bool, int, float, list, tuple) and array.dtype == np.float64
+    natural = dtypes.default if is_python or dtype is not None else dtypes.named(array.dtype.name)
+    return finished(arrays.copy_of(array, chosen_dtype("tensor", settings, natural)), settings)
+
+
+def as_tensor(data: Any, dtype: DType | None = None, device: Device | str | None = None) -> Tensor:
+    """A tensor of `data` that shares its memory and history where it can."""
+    if isinstance(data, np.ndarray) and arrays.is_shareable(data):
+        data = from_numpy(data)
+    return data.to(device=device, dtype=dtype) if isinstance(data, Tensor) else tensor(data, dtype, device=device)
+
+
+def _infer_full(value: Spec, *, shape: Shape, dtype: DType, order: Shape | None) -> Spec:
+    if value.ndim:
+        raise TypeError(f"full: expected one value to fill with, got a {value}")
+    return dense(shape, dtype, order)
+
+
+def _lower_full(builder: ir.Builder, out: ir.View, value: ir.View, **_: Any) -> None:
+    builder.copy(out, value)
+
+
+_full = Op("full", _infer_full, _lower_full)
+
+
+def _filled(
+    op: str, shape: Shape, value: Operand, default: DType, options: Options, order: Shape | None = None
+) -> Tensor:
+    return finished(apply(_full, (value,), (shape, chosen_dtype(op, options, default), order)), options)
+
+
+def full(size: Sequence[int], fill_value: Operand, **options: Unpack[Options]) -> Tensor:
+    """A tensor of one value."""
+    value = as_operand(fill_value, "full")
+    return _filled("full", as_shape((size,)), value, dtypes.default_of(value.dtype.kind), options)
+
+
+def zeros(*sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
+    """A tensor of zeros."""
+    return _filled("zeros", as_shape(sizes if size is None else size), 0.0, dtypes.default, options)
+
+
+def ones(*sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
+    """A tensor of ones."""
+    return _filled("ones", as_shape(sizes if size is None else size), 1.0, dtypes.default, options)
+
+
+def full_like(
+    input: Tensor,
+    fill_value: Operand,
+    *,
+    memory_format: MemoryFormat = MemoryFormat.preserve_format,
+    **options: Unpack[Options],
+) -> Tensor:
+    """A tensor of one value, with another's shape and dtype."""
+    return _filled("full_like", tuple(input.shape), fill_value, input.dtype, options, memory_format.order(input._spec))
+
+
+def zeros_like(input: Tensor, **options: Any) -> Tensor:
+    """A tensor of zeros, with another's shape and dtype."""
+    return full_like(input, 0.0, **options)
+
+
+def ones_like(input: Tensor, **options: Any) -> Tensor:
+    """A tensor of ones, with another's shape and dtype."""
+    return full_like(input, 1.0, **options)
+
+
+empty, empty_like = zeros, zeros_like
+
+
+def _infer_positions(*, count: int) -> Spec:
+    return dense((count,), dtypes.int64)
+
+
+def _lower_positions(builder: ir.Builder, out: ir.View, *, count: int) -> None:
+    builder.copy(out, out.positions())
+
+
+_positions = Op("arange", _infer_positions, _lower_positions)
+
+
+def positions(count: int) -> Tensor:
+    """0 to count - 1, as int64."""
+    return apply(_positions, (), (count,))
+
+
+@composite(differentiable=False)
+def _spaced(start: Tensor, step: Tensor, *, count: int, dtype: DType) -> Tensor:
+    exact = dtypes.promote_types(start.dtype, step.dtype)
+    return (positions(count).to(exact) * step + start).to(dtype)
+
+
+def _steps(start: float, end: float, step: float) -> int:
+    if not step or not math.isfinite(end - start) or (end - start) * step < 0:
+        raise RuntimeError(f"arange: steps of {step} do not lead from {start} to {end}")
+    return int(-((start - end) // step)) if isinstance(end - start + step, int) else math.ceil((end - start) / step)
+
+
+def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Unpack[Options]) -> Tensor:
+    """The values from `start` up to but not including `end`. `arange(n)` counts from 0."""
+    bounds = [
+        n.item() if isinstance(n, Tensor | np.generic) else n
+        for n in ((0, start, step) if end is None else (start, end, step))
+    ]
+    dtype = chosen_dtype(
+        "arange", options, dtypes.default if any(isinstance(n, float) for n in bounds) else dtypes.int64
+    )
+    return finished(apply(_spaced, (bounds[0], bounds[2]), (derived(_steps, *bounds), dtype)), options)
+
+
+def linspace(start: float, end: float, steps: int, **options: Unpack[Options]) -> Tensor:
+    """`steps` evenly spaced values from `start` to `end`, both included."""
+    values = np.linspace(float(start), float(end), steps)
+    return finished(arrays.copy_of(values, chosen_dtype("linspace", options, dtypes.default)), options)
+
+
+def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
+    """A matrix with ones on its diagonal."""
+    diagonal = positions(n).unsqueeze(1) == positions(n if m is None else m)
+    return finished(diagonal.to(chosen_dtype("eye", options, dtypes.default)), options)
+
+
+def new_full(self: Tensor, size: Sequence[int], fill_value: Operand, **options: Unpack[Options]) -> Tensor:
+    """A tensor of one value, in this tensor's dtype."""
+    return _filled("new_full", as_shape((size,)), fill_value, self.dtype, options)
+
+
+def new_zeros(self: Tensor, *size: Any, **options: Unpack[Options]) -> Tensor:
+    """A tensor of zeros, in this tensor's dtype."""
+    return new_full(self, as_shape(size), 0.0, **options)
+
+
+def new_ones(self: Tensor, *size: Any, **options: Unpack[Options]) -> Tensor:
+    """A tensor of ones, in this tensor's dtype."""
+    return new_full(self, as_shape(size), 1.0, **options)
+
+
+def new_tensor(self: Tensor, data: Any, dtype: DType | None = None, **options: Any) -> Tensor:
+    """A copy of `data`, in this tensor's dtype."""
+    return tensor(data, dtype or self.dtype, **options)
+
+
+def _initialise(self: Tensor, *data: Any) -> None:
+    """`Tensor(2, 3)` has that shape, and `Tensor(data)` those values. Both have the default dtype."""
+    is_shape = all(isinstance(size, int) for size in data)
+    source = zeros(data or 0) if is_shape else tensor(*data, dtype=dtypes.default)
+    self._spec, self._data = source._spec, source._data
+    self._node = self._grad = self._origin = None
+
+
+MEMBERS = {
+    "__init__": _initialise,
+    "new_empty": new_zeros,
+    **{method.__name__: method for method in (new_full, new_ones, new_tensor, new_zeros)},
+}
+
+__all__ = [
+    "arange", "as_tensor", "empty", "empty_like", "eye", "from_numpy", "full", "full_like", "linspace", "ones",
+    "ones_like", "tensor", "zeros", "zeros_like",
+]  # fmt: skip

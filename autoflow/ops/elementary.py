@@ -1,0 +1,87 @@
+"""Roots, exponentials, logarithms and their relatives, elementwise."""
+
+import math
+
+from autoflow.kernels import vector_math
+from autoflow.kernels.lanes import Lanes
+from autoflow.ops.elementwise import elementwise, floating
+
+
+@elementwise(lambda g, out: g / (out + out), typing=floating, cost=8)
+def sqrt(input: Lanes) -> Lanes:
+    """The square root."""
+    return input.intrinsic("sqrt")
+
+
+@elementwise(lambda g, out: g * (out * out * out * -0.5), typing=floating, cost=14)
+def rsqrt(input: Lanes) -> Lanes:
+    """1 / sqrt(input)."""
+    return 1 / input.intrinsic("sqrt")
+
+
+@elementwise(lambda g, out: g * out, typing=floating, cost=16)
+def exp(input: Lanes) -> Lanes:
+    """e ** input."""
+    return vector_math.exp(input)
+
+
+@elementwise(lambda g, out: g * (out + 1), typing=floating, cost=30)
+def expm1(input: Lanes) -> Lanes:
+    """exp(input) - 1, accurate near zero."""
+    return vector_math.expm1(input)
+
+
+@elementwise(lambda g, input: g / input, typing=floating, cost=25)
+def log(input: Lanes) -> Lanes:
+    """The natural logarithm."""
+    return vector_math.log(input)
+
+
+@elementwise(lambda g, input: g / (input + 1), typing=floating, cost=35)
+def log1p(input: Lanes) -> Lanes:
+    """log(1 + input), accurate near zero."""
+    return vector_math.log1p(input)
+
+
+@elementwise(lambda g, input: g * cos(input), typing=floating, cost=35)
+def sin(input: Lanes) -> Lanes:
+    """The sine."""
+    return vector_math.sin(input)
+
+
+@elementwise(lambda g, input: -g * sin(input), typing=floating, cost=35)
+def cos(input: Lanes) -> Lanes:
+    """The cosine."""
+    return vector_math.cos(input)
+
+
+@elementwise(lambda g, input: g * (2 / math.sqrt(math.pi)) * exp(-input.square()), typing=floating, cost=40)
+def erf(input: Lanes) -> Lanes:
+    """The error function."""
+    return vector_math.erf(input)
+
+
+@elementwise(lambda g, input: g * (-2 / math.sqrt(math.pi)) * exp(-input.square()), typing=floating, cost=70)
+def erfc(input: Lanes) -> Lanes:
+    """1 - erf(input), accurate for large inputs."""
+    return vector_math.erfc(input)
+
+
+@elementwise(lambda g, out: _tanh_backward(g, out), typing=floating, cost=22)
+def tanh(input: Lanes) -> Lanes:
+    """The hyperbolic tangent."""
+    return vector_math.tanh(input)
+
+
+@elementwise(lambda g, y: _tanh_backward(g, y), lambda g, upstream, y: -g * (upstream * (y + y)))
+def _tanh_backward(upstream: Lanes, y: Lanes) -> Lanes:
+    return upstream * (1 - y * y)
+
+
+@elementwise(lambda g, out: g * (out - out * out), typing=floating, cost=24)
+def sigmoid(input: Lanes) -> Lanes:
+    """1 / (1 + exp(-input))."""
+    return vector_math.sigmoid(input)
+
+
+__all__ = ["cos", "erf", "erfc", "exp", "expm1", "log", "log1p", "rsqrt", "sigmoid", "sin", "sqrt", "tanh"]

@@ -1,0 +1,214 @@
+"""`x[...]`, to read and to write. Integers and slices make views; tensors, arrays and lists gather."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autoflow.autograd.dispatch import apply, as_operand
+from autoflow.core import arrays, dtypes, sizes
+from autoflow.core.op import composite
+from autoflow.core.sizes import Shape, Unknown, axis_of, derived, replaced
+from autoflow.core.spec import Spec
+from autoflow.core.state import local
+from autoflow.core.tensor import Proxy, Tensor
+from autoflow.ops import checks, creation, gathering, views
+from autoflow.ops.arithmetic import masked_fill, where
+from autoflow.ops.joining import unbind
+from autoflow.ops.writing import write
+
+
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+    """The positions of the nonzero elements: a row for each, or with `as_tuple` a vector per dimension."""
+    found = arrays.peek(input != 0)
+    return (
+        tuple(map(arrays.copy_of, np.nonzero(np.atleast_1d(found)))) if as_tuple else arrays.copy_of(np.argwhere(found))
+    )
+
+
+def _linear(shape: Shape, indices: Sequence[Tensor]) -> Tensor:
+    """Positions in the flattened `shape`, from checked indices along each of its dimensions."""
+    total: Any = None
+    for size, index in zip(shape, indices, strict=True):
+        valid = checks.within(
+            index, 0 - size, size, IndexError, "index: {value} is out of range for a dimension of size {high}"
+        )
+        position = where(valid < 0, valid + size, valid)
+        total = position if total is None else total * size + position
+    return total
+
+
+class _Selection(NamedTuple):
+    """Index tensors for consecutive dimensions of a tensor, from `axis` on."""
+
+    axis: int
+    indices: Sequence[Tensor]
+
+    def merged(self, shape: Shape) -> Shape:
+        return self._with(shape, math.prod(shape[self.axis : self.axis + len(self.indices)]))
+
+    def selected(self, shape: Shape) -> Shape:
+        return self._with(shape, *sizes.broadcast("index", *(index.shape for index in self.indices)))
+
+    def _with(self, shape: Shape, *middle: int) -> Shape:
+        return (*shape[: self.axis], *middle, *shape[self.axis + len(self.indices) :])
+
+    def linear(self, shape: Shape) -> Tensor:
+        return _linear(shape[self.axis : self.axis + len(self.indices)], self.indices).reshape(-1)
+
+    def put(self, x: Tensor, values: Tensor, *, adds: bool) -> Tensor:
+        linear = self.linear(x.shape)
+        flat = values.reshape(self._with(x.shape, linear.shape[0]))
+        return gathering.put(x.reshape(self.merged(x.shape)), linear, flat, self.axis, adds=adds).reshape(x.shape)
+
+
+def _index_gradient(g: Tensor, x_spec: Spec, indices: Sequence[Tensor], axis: int) -> Tensor:
+    return _Selection(axis, indices).put(gathering.zeros_view(g, x_spec.shape), g, adds=True)
+
+
+@composite(_index_gradient)
+def _index(x: Tensor, *indices: Tensor, axis: int) -> Tensor:
+    selection = _Selection(axis, indices)
+    shape = selection.selected(x.shape)
+    return gathering.take(x.reshape(selection.merged(x.shape)), selection.linear(x.shape), axis).reshape(shape)
+
+
+def _as_part(part: Any) -> Any:
+    """One part of a subscript as None, an ellipsis, a slice, an integer or a tensor."""
+    if part is None or part is Ellipsis or isinstance(part, slice | Unknown):
+        return part
+    if isinstance(part, list | tuple | range) and not len(part):
+        return creation.zeros(0, dtype=dtypes.int64)
+    if isinstance(part, bool | np.bool_ | list | tuple | range | np.ndarray):
+        part = creation.tensor(part)
+    if isinstance(part, Tensor) and not part.is_floating_point():
+        if part.dtype is dtypes.uint8:
+            return part.bool()
+        # A 0-d integer makes a view, as the integer would, unless its value is yet to be computed.
+        is_integer = not part.ndim and part.dtype is not dtypes.bool and not isinstance(part, Proxy)
+        return part.item() if is_integer else part
+    if isinstance(part, int | np.integer):
+        return int(part)
+    kind = part.dtype if isinstance(part, Tensor) else type(part).__name__
+    raise IndexError(f"index: cannot index with {kind}: use integers, slices, None, ... or integer or boolean tensors")
+
+
+def _is_mask(part: Any) -> bool:
+    return isinstance(part, Tensor) and part.dtype is dtypes.bool
+
+
+def _sliced(x: Tensor, axis: int, part: slice) -> Tensor:
+    start, stop, step = (None if n is None else sizes.as_size(n) for n in (part.start, part.stop, part.step))
+    if step is not None and step < 1:
+        raise ValueError(f"index: a slice's step must be positive, got {step}: use flip() to reverse")
+    if start is None and stop is None and step is None:
+        return x
+    bounds = (start, stop, x.shape[axis])
+    first = derived(lambda a, b, size: slice(a, b).indices(size)[0], *bounds) if start is not None else 0
+    return views.sliced(x, axis, first, derived(lambda a, b, size: len(range(size)[a:b:step]), *bounds), step or 1)
+
+
+def _basic(x: Tensor, subscript: Any) -> tuple[Tensor, dict[int, Tensor]]:
+    """The view that a subscript's integers and slices make, and its index tensors and masks by axis of that view."""
+    parts = [_as_part(part) for part in (subscript if isinstance(subscript, tuple) else (subscript,))]
+    used = sum(part.ndim if _is_mask(part) else part is not None and part is not Ellipsis for part in parts)
+    if used > x.ndim or sum(part is Ellipsis for part in parts) > 1:
+        raise IndexError(f"index: too many indices for {tuple(x.shape)}: give one per dimension at most, and one ...")
+    skipped, axis, advanced = x.ndim - used, 0, {}
+    for part in parts:
+        if part is None or (_is_mask(part) and not part.ndim):
+            x = views.unsqueeze(x, axis)
+            part = None if part is None else part.reshape(1)
+        if isinstance(part, Tensor):
+            if _is_mask(part) and sizes.differ(part.shape, covered := x.shape[axis : axis + part.ndim]):
+                raise IndexError(f"index: a mask of {tuple(part.shape)} does not match the {covered} that it covers")
+            advanced[axis] = part
+            axis += part.ndim if _is_mask(part) else 1
+        elif isinstance(part, int | Unknown):
+            x = views.select(x, axis, part)  # type: ignore[arg-type]
+        else:
+            x = _sliced(x, axis, part) if isinstance(part, slice) else x
+            axis += skipped if part is Ellipsis else 1
+    return x, advanced
+
+
+def _selection(x: Tensor, advanced: dict[int, Tensor]) -> tuple[Tensor, _Selection]:
+    """A view of `x` whose indexed dimensions are consecutive. Where they were not, they come first."""
+    indices = {
+        axis + offset: index
+        for axis, part in advanced.items()
+        for offset, index in enumerate(nonzero(part, as_tuple=True) if _is_mask(part) else [part])
+    }
+    axes = list(indices)
+    if axes[-1] - axes[0] >= len(axes):
+        return views.movedim(x, axes, list(range(len(axes)))), _Selection(0, list(indices.values()))
+    return x, _Selection(axes[0], list(indices.values()))
+
+
+def _get(self: Tensor, subscript: Any) -> Tensor:
+    x, advanced = _basic(self, subscript)
+    if not advanced:
+        return views.reshape(x, x.shape) if x is self else x
+    x, selection = _selection(x, advanced)
+    return apply(_index, (x, *selection.indices), (selection.axis,))
+
+
+def _fitted(value: Any, like: Tensor, rank: int) -> Tensor:
+    """A value to assign, without the leading sizes of 1 that broadcasting would not allow."""
+    source = creation.tensor(value, like.dtype) if isinstance(value, list | tuple) else as_operand(value, "index")
+    while source.ndim > rank and source.shape[0] == 1:
+        source = source.squeeze(0)
+    return source
+
+
+def assign(x: Tensor, subscript: Any, value: Any, *, adds: bool = False) -> None:
+    """`x[subscript] = value`, or with `adds` a `+=` in which repeated indices all count."""
+    x, advanced = _basic(x, subscript)
+    if not advanced:
+        source = _fitted(value, x, x.ndim)
+        write(x, x + source if adds else source, "index")
+        return
+    (axis, mask), *others = advanced.items()
+    if _is_mask(mask) and not others and not adds and not _fitted(value, x, 0).ndim:
+        mask = mask.reshape(*mask.shape, *[1] * (x.ndim - axis - mask.ndim))
+        write(x, masked_fill(x, mask.clone(), _fitted(value, x, 0)), "index", replaces=False)
+        return
+    x, selection = _selection(x, advanced)
+    shape = selection.selected(x.shape)
+    values = _fitted(value, x, len(shape)).to(x.dtype, copy=True).expand(shape)
+    tracked = local.state.grad_enabled and (x.requires_grad or values.requires_grad)
+    merged = None if tracked or isinstance(x, Proxy) else x.reshape(selection.merged(x.shape))
+    if merged is None or merged._data.root is not x._data.root:
+        write(x, selection.put(x, values, adds=adds), "index", replaces=False)
+    else:  # in place, so that a few writes into a large buffer cost little
+        linear = selection.linear(x.shape)
+        flat = values.reshape(replaced(merged.shape, selection.axis, linear.shape[0]))
+        gathering.put_into(merged, linear, flat, selection.axis, adds=adds)
+
+
+def _iterate(self: Tensor) -> Iterator[Tensor]:
+    if not self.ndim:
+        raise TypeError("iter: a 0-d tensor has no elements to go through: use item() for its value")
+    if self._node is not None:
+        return iter(unbind(self))
+    return (views.select(self, 0, index) for index in range(operator.index(self.shape[0])))
+
+
+def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """The slices at a vector of indices along a dimension."""
+    if index.ndim > 1 or index.dtype.kind != dtypes.Kind.INTEGER:
+        raise IndexError(f"index_select: expected a vector of integers as the index, got a {index._spec}")
+    axis, message = (
+        axis_of("index_select", dim, input.ndim),
+        "index_select: {value} is out of range: use 0 to {high} - 1",
+    )
+    return gathering.take(input, checks.within(index.reshape(-1), 0, input.size(axis), IndexError, message), axis)
+
+
+MEMBERS = {"__getitem__": _get, "__setitem__": assign, "__iter__": _iterate}
+
+__all__ = ["index_select", "nonzero"]

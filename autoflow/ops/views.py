@@ -1,0 +1,293 @@
+"""Views: other ways to look at the same memory."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from autoflow.autograd.dispatch import apply, apply_view
+from autoflow.core import ir, sizes
+from autoflow.core.op import Op
+from autoflow.core.sizes import Shape, as_shape, axes_of, axis_of, derived, known, replaced
+from autoflow.core.spec import Spec, dense, dense_strides, strided
+from autoflow.core.tensor import Proxy, Tensor
+
+
+def _from_the_start(x: Spec, **_: Any) -> int:
+    return 0
+
+
+def _reshaped_strides(x: Spec, shape: Shape) -> Shape | None:
+    """The strides that give `x`'s elements another shape, if there are any."""
+    if x.is_contiguous or not known(*shape):
+        return dense_strides(shape)
+    runs: list[list[int]] = []  # evenly spaced elements, as [count, stride], innermost first
+    for size, stride in reversed([pair for pair in zip(x.shape, x.strides, strict=True) if pair[0] > 1]):
+        if runs and stride == runs[-1][0] * runs[-1][1]:
+            runs[-1][0] *= size
+        else:
+            runs.append([size, stride])
+    strides, (left, step) = [], runs.pop(0)
+    for size in reversed(shape):
+        if left == 1 and runs:
+            left, step = runs.pop(0)
+        if left % size:
+            return None
+        strides.append(step)
+        left, step = left // size, step * size
+    return tuple(reversed(strides))
+
+
+def _completed(x: Spec, shape: Shape) -> Shape:
+    """`shape` with its -1 worked out."""
+    free = [axis for axis, size in enumerate(shape) if size == -1]
+    wanted, total = [size for size in shape if not size == -1], list(x.shape)  # noqa: SIM201 (an unknown size is kept)
+    for size in [size for size in wanted if not known(size) and size in total]:
+        wanted.remove(size)
+        total.remove(size)
+    have, need = math.prod(total), math.prod(wanted)
+    wrong = len(free) > 1 or any(known(size) and size < 0 for size in wanted)
+    if wrong or (known(have, need) and (not need or have % need if free else have != need)):
+        raise RuntimeError(f"reshape: cannot make {shape} of the {x.numel} elements of {tuple(x.shape)}")
+    return replaced(shape, free[0], have // need) if free else shape
+
+
+def _infer_reshape(x: Spec, *, shape: Shape) -> Spec:
+    shape = _completed(x, shape)
+    return strided(shape, x.dtype, _reshaped_strides(x, shape) or dense_strides(shape))
+
+
+def _reshape_offset(x: Spec, *, shape: Shape) -> int | None:
+    return None if _reshaped_strides(x, _completed(x, shape)) is None else 0
+
+
+_reshape = Op("reshape", _infer_reshape, gradient=lambda g, x_spec: reshape(g, x_spec.shape), offset=_reshape_offset)
+
+
+def reshape(input: Tensor, *shape: Any) -> Tensor:
+    """The same elements in another shape, in which one size may be -1. A view if possible, and otherwise a copy."""
+    return apply_view(_reshape, input, (as_shape(shape),))
+
+
+def view(input: Tensor, *shape: Any) -> Tensor:
+    """The same memory in another shape, in which one size may be -1."""
+    result = reshape(input, *shape)
+    if isinstance(result, Proxy) or result._data.root is input._data.root:
+        return result
+    base = input if input._origin is None else input._origin.base
+    if base.ndim < 3 or base._spec.is_contiguous:
+        raise RuntimeError(
+            f"view: {tuple(input.shape)} with strides {input.stride()} cannot be seen as {tuple(result.shape)}: use reshape()"
+        )
+    # Convolutions choose the channels-last order themselves, so a program cannot be expected to allow for it.
+    assert result._origin is not None
+    original, copy = input._data.root, result._origin.base
+    if not (original.aliased or original.shared):
+        input._spec, input._data = copy._spec, copy._data
+        input._data.version = original.version
+        return reshape(input, *shape)
+    for storage, twin in itertools.permutations((original, copy._data)):
+        storage.twins, storage.shared = weakref.WeakSet([*storage.twins, twin]), True
+    return result
+
+
+def _infer_permute(x: Spec, *, order: Shape) -> Spec:
+    return strided([x.shape[axis] for axis in order], x.dtype, [x.strides[axis] for axis in order])
+
+
+_permute = Op(
+    "permute",
+    _infer_permute,
+    gradient=lambda g, order: permute(g, [order.index(axis) for axis in range(len(order))]),
+    offset=_from_the_start,
+)
+
+
+def permute(input: Tensor, *dims: Any) -> Tensor:
+    """A view with the dimensions in another order."""
+    order = tuple(axis_of("permute", dim, input.ndim) for dim in as_shape(dims))
+    if sorted(order) != list(range(input.ndim)):
+        raise RuntimeError(f"permute: {as_shape(dims)} must name each of the {input.ndim} dimensions once")
+    return apply_view(_permute, input, (order,))
+
+
+def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """A view with two dimensions exchanged."""
+    rank = input._spec.ndim
+    order, first, second = list(range(max(rank, 1))), axis_of("transpose", dim0, rank), axis_of("transpose", dim1, rank)
+    order[first], order[second] = second, first
+    return apply_view(_permute, input, (tuple(order[:rank]),))
+
+
+def t(input: Tensor) -> Tensor:
+    """The transpose of a tensor of at most two dimensions."""
+    if input.ndim > 2:
+        raise RuntimeError(f"t: expected at most 2 dimensions, got {tuple(input.shape)}: use transpose()")
+    return transpose(input, 0, -1)
+
+
+def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    """A view with some dimensions moved, and the others in their old order."""
+    sources, places = ([axis_of("movedim", d, input.ndim) for d in as_shape((dims,))] for dims in (source, destination))
+    if not len(sources) == len(places) == len(set(sources)) == len(set(places)):
+        raise RuntimeError(f"movedim: cannot move {source} to {destination}: name equally many distinct dimensions")
+    order = [axis for axis in range(input.ndim) if axis not in sources]
+    for place, axis in sorted(zip(places, sources, strict=True)):
+        order.insert(place, axis)
+    return permute(input, order[: input.ndim])
+
+
+def _infer_expand(x: Spec, *, shape: Shape) -> Spec:
+    extra = len(shape) - x.ndim
+    old, strides = [1] * extra + list(x.shape), [0] * extra + list(x.strides)
+    new = [old[axis] if size == -1 and axis >= extra else size for axis, size in enumerate(shape)]
+    if extra < 0 or any(before != 1 and before != after for before, after in zip(old, new, strict=True)):
+        raise RuntimeError(f"expand: cannot expand {tuple(x.shape)} to {shape}: only sizes of 1 can grow")
+    return strided(new, x.dtype, [0 if before == 1 else stride for before, stride in zip(old, strides, strict=True)])
+
+
+_expand = Op("expand", _infer_expand, gradient=lambda g: g, offset=_from_the_start)
+
+
+def expand(input: Tensor, *sizes: Any) -> Tensor:
+    """A view that repeats dimensions of size 1. A size of -1 stays as it is."""
+    return apply_view(_expand, input, (as_shape(sizes),))
+
+
+def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
+    """A view that repeats `input` to fill a shape."""
+    return expand(input, size)
+
+
+def _infer_slice(x: Spec, *, axis: int, start: int, length: int, step: int) -> Spec:
+    last = start + (length - 1) * step
+    if known(start, last, x.shape[axis]) and length and not (0 <= start <= last < x.shape[axis]):
+        raise IndexError(f"slice: positions {start} to {last} are not within dimension {axis} of {tuple(x.shape)}")
+    return strided(replaced(x.shape, axis, length), x.dtype, replaced(x.strides, axis, x.strides[axis] * step))
+
+
+_slice = Op(
+    "slice",
+    _infer_slice,
+    gradient=lambda g, x_spec, axis, start, step: spread(g, axis, start, step, x_spec.shape[axis]),
+    offset=lambda x, axis, start, length, step: start * x.strides[axis] if length else 0,
+)
+
+
+def sliced(input: Tensor, axis: int, start: int, length: int, step: int = 1) -> Tensor:
+    return apply_view(_slice, input, (axis, start, length, step))
+
+
+def _infer_spread(x: Spec, *, axis: int, start: int, step: int, size: int) -> Spec:
+    return dense(replaced(x.shape, axis, size), x.dtype, x.fresh().order)
+
+
+def _lower_spread(
+    builder: ir.Builder, out: ir.View, x: ir.View, *, axis: int, start: int, step: int, size: int
+) -> None:
+    builder.copy(out, 0)
+    builder.copy(out.sliced(axis, start, x.shape[axis], step), x)
+
+
+_spread = Op(
+    "spread",
+    _infer_spread,
+    _lower_spread,
+    lambda g, x_spec, axis, start, step: sliced(g, axis, start, x_spec.shape[axis], step),
+)
+
+
+def spread(input: Tensor, axis: int, start: int, step: int, size: int) -> Tensor:
+    """Zeros of `size` along an axis, with `input` in a slice of them: the transpose of slicing."""
+    return apply(_spread, (input,), (axis, start, step, size))
+
+
+def _from_the_front(op: str, position: int, size: int, length: int) -> int:
+    start = position + size if position < 0 else position
+    if not 0 <= start <= start + length <= size:
+        what = f"index {position}" if op == "index" else f"a length of {length} from {position}"
+        raise IndexError(f"{op}: {what} is out of range for a dimension of size {size}")
+    return start
+
+
+def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    """A view of `length` positions along a dimension."""
+    axis, length = axis_of("narrow", dim, input.ndim), sizes.as_size(length)
+    first = derived(lambda *n: _from_the_front("narrow", *n), sizes.as_size(start), input.size(axis), length)
+    return sliced(input, axis, first, length)
+
+
+def select(input: Tensor, dim: int, index: int) -> Tensor:
+    """A view of one position along a dimension, without that dimension."""
+    if not input.ndim:
+        raise IndexError("index: a 0-d tensor cannot be indexed: use item() for its value")
+    axis, shape = axis_of("select", dim, input.ndim), input.shape
+    first = derived(lambda *n: _from_the_front("index", *n), sizes.as_size(index), shape[axis], 1)
+    return apply_view(_reshape, sliced(input, axis, first, 1), (replaced(shape, axis),))
+
+
+def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    """A view with a new dimension of size 1."""
+    axis = axis_of("unsqueeze", dim, input.ndim + 1)
+    return apply_view(_reshape, input, ((*input.shape[:axis], 1, *input.shape[axis:]),))
+
+
+def squeeze(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
+    """A view without the dimensions of size 1, or without those among `dim`."""
+    axes = axes_of("squeeze", dim, input.ndim)
+    return reshape(input, [size for axis, size in enumerate(input.shape) if not (size == 1 and axis in axes)])
+
+
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """Merge a range of dimensions into one."""
+    first, last, shape = axis_of("flatten", start_dim, input.ndim), axis_of("flatten", end_dim, input.ndim), input.shape
+    if first > last:
+        raise RuntimeError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}")
+    return apply_view(_reshape, input, ((*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]),))
+
+
+def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    """Split one dimension into several."""
+    return reshape(input, replaced(input.shape, axis_of("unflatten", dim, input.ndim), *sizes))
+
+
+def reshape_as(input: Tensor, other: Tensor) -> Tensor:
+    """`reshape` to another tensor's shape."""
+    return reshape(input, other.shape)
+
+
+def view_as(input: Tensor, other: Tensor) -> Tensor:
+    """`view` as another tensor's shape."""
+    return view(input, other.shape)
+
+
+def expand_as(input: Tensor, other: Tensor) -> Tensor:
+    """`expand` to another tensor's shape."""
+    return expand(input, other.shape)
+
+
+def _infer_detach(x: Spec) -> Spec:
+    return x
+
+
+DETACH = Op("detach", _infer_detach, offset=_from_the_start)
+
+
+def detach(input: Tensor) -> Tensor:
+    """The same memory and version, without history."""
+    result = apply_view(DETACH, input, ())
+    if not isinstance(result, Proxy):
+        result._node = result._origin = None
+    return result
+
+
+swapaxes, moveaxis = transpose, movedim
+
+__all__ = [
+    "broadcast_to", "detach", "expand", "expand_as", "flatten", "moveaxis", "movedim", "narrow", "permute",
+    "reshape", "reshape_as", "select", "squeeze", "swapaxes", "t", "transpose", "unflatten",
+    "unsqueeze", "view", "view_as",
+]  # fmt: skip

@@ -1,0 +1,7 @@
+"""Optimizers, under PyTorch's names."""
+
+from autoflow.optim.adam import Adam, AdamW
+from autoflow.optim.optimizer import Optimizer
+from autoflow.optim.sgd import SGD
+
+__all__ = ["SGD", "Adam", "AdamW", "Optimizer"]

@@ -1,0 +1,140 @@
+"""What all optimizers share: groups of parameters, state, and a step that is one op per group."""
+
+from __future__ import annotations
+
+import collections
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from autoflow.autograd.modes import enable_grad
+from autoflow.core import arrays, dtypes
+from autoflow.core.dtypes import DType
+from autoflow.core.tensor import Tensor
+from autoflow.nn.state import clear_gradients
+
+Group = dict[str, Any]
+Parameters = Iterable[Tensor] | Iterable[Group] | Iterable[tuple[str, Tensor]]
+
+
+def require(optimizer: object, holds: bool, problem: str) -> None:
+    if not holds:
+        raise ValueError(f"{type(optimizer).__name__}: {problem}")
+
+
+def require_non_negative(optimizer: object, **settings: float | Tensor) -> None:
+    for name, value in settings.items():
+        require(optimizer, bool(value >= 0), f"{name}={value} must not be negative")
+
+
+def new_state(parameter: Tensor, value: float = 0.0) -> Tensor:
+    """State for each element of a parameter: in the same order in memory, and at least float32.
+
+    It is filled at once, even under `jit`, so it has its value even if the step that wanted it fails.
+    """
+    order = parameter._spec.fresh().order
+    values = np.broadcast_to(value, [parameter.shape[axis] for axis in order])
+    filled = arrays.copy_of(values, dtypes.computed_as(parameter.dtype))
+    return filled.permute([order.index(axis) for axis in range(len(order))]).detach()
+
+
+def new_counter(dtype: DType = dtypes.float32) -> Tensor:
+    return arrays.copy_of(np.zeros(()), dtype)
+
+
+def in_batches(tensors: Sequence[Any], size: int) -> Iterator[Sequence[Any]]:
+    return (tensors[start : start + size] for start in range(0, len(tensors), size))
+
+
+class Optimizer:
+    """Updates parameters from their gradients. A subclass defines `step`, or else `_update` for one group."""
+
+    def __init__(self, params: Parameters, defaults: Mapping[str, Any]) -> None:
+        if isinstance(params, Tensor):
+            raise TypeError(f"{type(self).__name__}: expected several parameters, got one tensor: put it in a list")
+        self.defaults = dict(defaults)
+        self.state: dict[Tensor, dict[str, Any]] = collections.defaultdict(dict)
+        self.param_groups: list[Group] = []
+        given: list[Any] = list(params)
+        require(self, bool(given), "there are no parameters to optimize")
+        for group in given if isinstance(given[0], dict) else [{"params": given}]:
+            self.add_param_group(group)
+
+    def add_param_group(self, param_group: Group) -> None:
+        """Add parameters with settings of their own."""
+        given = param_group["params"]
+        if isinstance(given, set):
+            raise TypeError(f"{type(self).__name__}: a set of parameters has no fixed order: use a list")
+        parameters = [given] if isinstance(given, Tensor) else [p[1] if isinstance(p, tuple) else p for p in given]
+        seen = {id(parameter) for group in self.param_groups for parameter in group["params"]}
+        for parameter in parameters:
+            if not isinstance(parameter, Tensor):
+                raise TypeError(f"{type(self).__name__}: can only optimize tensors, got {type(parameter).__name__}")
+            require(
+                self, parameter.is_leaf, f"a {parameter._spec} is the result of an op: optimize what it is made from"
+            )
+            require(self, id(parameter) not in seen, f"a {parameter._spec} parameter is listed twice: list it once")
+            seen.add(id(parameter))
+        param_group.update(self.defaults | param_group, params=parameters)
+        self.param_groups.append(param_group)
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Clear the parameters' gradients."""
+        for group in self.param_groups:
+            clear_gradients(group["params"], set_to_none)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update every parameter that has a gradient. `closure` is called first, and its result returned."""
+        loss = None if closure is None else enable_grad(closure)()
+        for group in self.param_groups:
+            parameters = [p for p in group["params"] if p._grad is not None and not p._grad._data.failed]
+            if parameters:
+                self._update(group, parameters)
+        return loss
+
+    def _update(self, group: Group, parameters: list[Tensor]) -> None:
+        raise NotImplementedError(f"{type(self).__name__} has no step(): define one")
+
+    def _parameters(self) -> list[Tensor]:
+        return [parameter for group in self.param_groups for parameter in group["params"]]
+
+    def state_dict(self) -> dict[str, Any]:
+        """The settings and the state, with parameters replaced by their numbers. Tensors are not copied."""
+        numbers = {parameter: number for number, parameter in enumerate(self._parameters())}
+        return {
+            "state": {number: dict(self.state[p]) for p, number in numbers.items() if self.state.get(p)},
+            "param_groups": [group | {"params": [numbers[p] for p in group["params"]]} for group in self.param_groups],
+        }
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Take a copy of what `state_dict` gave."""
+        groups = copy.deepcopy(state_dict["param_groups"])
+        theirs, ours = ([len(group["params"]) for group in each] for each in (groups, self.param_groups))
+        require(self, theirs == ours, f"cannot load groups of {theirs} parameters into groups of {ours}")
+        parameters = dict(
+            zip((number for group in groups for number in group["params"]), self._parameters(), strict=True)
+        )
+        state = {
+            parameters[number]: {
+                name: self._restored(parameters[number], name, value) for name, value in values.items()
+            }
+            for number, values in state_dict["state"].items()
+        }
+        self.state = collections.defaultdict(dict, state)
+        for group, loaded in zip(self.param_groups, groups, strict=True):
+            group.update(loaded, params=group["params"])
+
+    def _restored(self, parameter: Tensor, name: str, value: Any) -> Any:
+        if not isinstance(value, Tensor) or not value.is_floating_point() or name == "step":
+            return copy.deepcopy(value)
+        fits = not value.ndim or value.numel() == parameter.numel() or type(self).step is not Optimizer.step
+        require(
+            self, fits, f"the loaded {name} has shape {tuple(value.shape)}, but its parameter {tuple(parameter.shape)}"
+        )
+        return value.detach().to(dtypes.computed_as(parameter.dtype), copy=True)
+
+    def __repr__(self) -> str:
+        groups = [", ".join(f"{k}={v!r}" for k, v in group.items() if k != "params") for group in self.param_groups]
+        return f"{type(self).__name__}({'; '.join(groups)})"
