@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from autoflow.core import dtypes
+from autoflow.core import dtypes, strings
 from autoflow.core.dtypes import DType
 from autoflow.core.sizes import Shape
 from autoflow.core.spec import Spec, dense, strided
@@ -16,6 +16,8 @@ from autoflow.core.storage import Export, Storage, address_of, borrow
 from autoflow.core.tensor import Proxy, Tensor, wrap
 
 NEVER_COMPUTED = "this tensor has no value: an error stopped the jit call that was to compute it"
+_STRING_KINDS = "OSTU"
+"""NumPy's kinds of dtype that can hold strings."""
 
 
 class _Memory:
@@ -44,29 +46,64 @@ def ready(tensor: Tensor) -> Any:
     return address
 
 
+def _elements(tensor: Tensor, keeper: object) -> np.ndarray:
+    return np.asarray(_Memory(tensor, keeper)).view(tensor.dtype.numpy)
+
+
 def peek(tensor: Tensor) -> np.ndarray:
-    """An array over a tensor's memory, for the library to read and drop at once. Users get `export`'s."""
+    """An array over a tensor's memory, for the library to read and drop at once. Users get `export`'s.
+
+    Strings come as a read-only array of `bytes` objects, which is a copy.
+    """
     ready(tensor)
-    return np.asarray(_Memory(tensor, tensor._data)).view(tensor.dtype.numpy)
+    elements = _elements(tensor, tensor._data)
+    return strings.values_of(elements) if tensor.dtype is dtypes.string else elements
 
 
 def export(tensor: Tensor) -> np.ndarray:
-    """An array that shares a tensor's memory, and may be kept and written."""
+    """An array that shares a tensor's memory, and may be kept and written. Strings come as from `peek`."""
     ready(tensor)
-    return np.asarray(_Memory(tensor, Export(tensor._data.root))).view(tensor.dtype.numpy)
+    return peek(tensor) if tensor.dtype is dtypes.string else _elements(tensor, Export(tensor._data.root))
+
+
+def allocated(spec: Spec) -> tuple[Tensor, np.ndarray]:
+    """A new tensor, and an array over its memory through which the caller fills it at once."""
+    tensor = wrap(spec, Storage().allocate(spec.capacity))
+    return tensor, _elements(tensor, tensor._data)
 
 
 def copy_of(array: np.ndarray, dtype: DType | None = None) -> Tensor:
     """A new contiguous tensor with an array's values. It is filled at once, even under `jit`."""
-    spec = dense(array.shape, dtype or dtypes.named(array.dtype.name))
-    tensor = wrap(spec, Storage().allocate(spec.capacity))
+    if dtype is dtypes.string or array.dtype.kind in _STRING_KINDS:
+        return of_strings(array, dtype)
+    tensor, elements = allocated(dense(array.shape, dtype or dtypes.named(array.dtype.name)))
     with np.errstate(all="ignore"):
-        np.asarray(_Memory(tensor, None)).view(spec.dtype.numpy)[...] = array
+        elements[...] = array
     return tensor
+
+
+def of_strings(data: Any, dtype: DType | None = None) -> Tensor:
+    """A new tensor of `bytes` and `str`, given alone, in nested lists or in an array."""
+    if dtype not in (None, dtypes.string):
+        raise TypeError(f"tensor: expected numbers for a tensor of {dtype}, got {data!r:.80}")
+    objects = np.array(data, object)  # NumPy's own string dtypes drop trailing zero bytes
+    tensor, handles = allocated(dense(objects.shape, dtypes.string))
+    strings.store(list(map(_as_bytes, objects.flat)), handles, tensor._data)
+    return tensor
+
+
+def _as_bytes(value: object) -> bytes:
+    if isinstance(value, list | tuple | np.ndarray):
+        raise ValueError("tensor: the rows differ in length: pad them to one shape")
+    if not isinstance(value, str | bytes):
+        raise TypeError(f"tensor: expected only numbers, or only bytes and str, got {value!r:.80}")
+    return value.encode() if isinstance(value, str) else bytes(value)
 
 
 @functools.lru_cache(1024)
 def _shareable(shape: Shape, byte_strides: Shape, dtype: np.dtype) -> Spec | None:
+    if dtype.kind in _STRING_KINDS:
+        return None
     element = dtypes.named(dtype.name)
     if not dtype.isnative or any(stride < 0 or stride % element.itemsize for stride in byte_strides):
         return None
@@ -87,5 +124,7 @@ def from_numpy(array: np.ndarray) -> Tensor:
         raise TypeError(f"from_numpy: expected a NumPy array, got {type(array).__name__}: use autoflow.tensor()")
     spec, address = _shareable(array.shape, array.strides, array.dtype), address_of(array)
     if spec is None or address % spec.dtype.itemsize:
-        raise ValueError("from_numpy: cannot share reversed, byte-swapped or misaligned memory: copy it with tensor()")
+        raise ValueError(
+            "from_numpy: cannot share objects, or reversed, byte-swapped or misaligned memory: copy it with tensor()"
+        )
     return wrap(spec, borrow(array, address, not array.flags.writeable))

@@ -5,11 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from autoflow.core import arrays, dtypes
+from autoflow.core.errors import ClosedError
 from autoflow.core.tensor import Tensor
 
 
 def _represent(self: Tensor) -> str:
-    values = arrays.peek(self)
+    try:
+        values = arrays.peek(self)
+    except ClosedError:
+        return f"tensor(<closed>, size={tuple(self.shape)}, dtype={self.dtype})"
     values = values.astype(np.float32) if self.dtype is dtypes.bfloat16 else values
     parts = [np.array2string(values, precision=4, separator=", ", prefix="tensor(", floatmode="maxprec_equal")]
     if not values.size and self.ndim > 1:
