@@ -133,7 +133,6 @@ class Plan:
 
 
 def _new_scratch(state: State) -> int:
-    # Smaller than the size at which NumPy asks for huge pages, so only the pages in use are resident.
     state.scratch_memory = storage = Storage().allocate(layout.SCRATCH_BYTES)
     state.scratch = storage.address
     return state.scratch

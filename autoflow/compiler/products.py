@@ -11,11 +11,13 @@ from autoflow.core.ir import View
 from autoflow.kernels import layout, pool, reducers, target, tile
 from autoflow.kernels.lanes import Lanes
 
-_BLOCK_DEPTH = 256
-_PANELS_BYTES = 192 << 10
+_BLOCK_DEPTH = 900
+_PANELS_BYTES = 128 << 10
 """The packed part of `b` that is swept for each row of tiles; it should sit in the second-level cache."""
 _PACKED_TILES = 16
-"""How many tiles' rows of `a` are packed at once, when they must be."""
+"""How many tiles' rows of `a` make one item of packing."""
+_CROWDED_BYTES = 256
+_OPERATIONS_PER_NANOSECOND = 6
 _SMALLEST_ITEM_NANOSECONDS = 6000
 
 
@@ -41,51 +43,61 @@ def _group(view: View, axes: Sequence[int], shape: Sequence[int]) -> tuple[int, 
     return (len(sizes), *sizes, *strides)
 
 
-def contract(builder: ir.Builder, out: View, a: View, b: View, bias: View | None = None) -> None:
-    """`out` = the sum of `a * b` along the axes where `out` has size 1, plus `bias`. All have the same rank."""
-    shape = [max(sizes) if min(sizes) else 0 for sizes in zip(a.shape, b.shape, strict=True)]
-    axes = sorted((axis for axis, size in enumerate(shape) if size != 1), key=lambda axis: -out.strides[axis])
-    kept = [axis for axis in axes if out.shape[axis] != 1]
-    if bias is None and kept and b.shape[kept[-1]] == 1:
-        a, b = b, a
-    larger = a if a.numel > b.numel else b
-    depth = sorted((axis for axis in axes if axis not in kept), key=lambda axis: -abs(larger.strides[axis]))
-    rows, columns = [x for x in kept if b.shape[x] == 1], [x for x in kept if a.shape[x] == 1]
-    batch = [axis for axis in kept if axis not in rows and axis not in columns]
-    dtype = dtypes.computed_as(out.dtype)
-    tiled = dtype.is_floating_point and rows and columns and depth and all(shape)
-    if tiled and dtype is out.dtype and _group(out, columns, shape)[::2] == (1, 1):
-        if bias is None or (_group(bias, columns, shape)[::2] == (1, 1) and all(bias.shape[x] == 1 for x in rows)):
-            _Product(builder, out, a, b, shape, _Axes(batch, rows, columns, depth)).launch(bias)
-            return
-    direct = not tiled and bias is None and dtype is out.dtype
-    result = (
-        out
-        if direct
-        else builder.temporary(
-            out.shape, dtype, sorted(range(len(shape)), key=[*batch, *rows, *columns, *range(len(shape))].index)
-        )
-    )
-    if tiled:
-        a, b = (x if x.dtype is dtype else builder.dense(x, dtype=dtype) for x in (a, b))
-        _Product(builder, result, a, b, shape, _Axes(batch, rows, columns, depth)).launch(None)
-    else:
-        builder.map(_product, result, a, b, reducer=reducers.SUM)
-    if bias is not None:
-        builder.map(reducers.SUM.combine, out, result, bias)
-    elif not direct:
-        builder.copy(out, result)
+def _is_adjacent(view: View, axes: Sequence[int], shape: Sequence[int]) -> bool:
+    rank, _, stride, *_ = _group(view, axes, shape)
+    return rank == 1 and stride == 1
 
 
 class _Axes(NamedTuple):
+    """A product's axes, by which operands they index: all; out and a; out and b; a and b."""
+
     batch: list[int]
     rows: list[int]
     columns: list[int]
     depth: list[int]
 
 
+def contract(builder: ir.Builder, out: View, a: View, b: View, bias: View | None = None) -> None:
+    """`out` = the sum of `a * b` along the axes where `out` has size 1, plus `bias`, which varies as `b` does.
+
+    All have the same rank.
+    """
+    shape = [max(sizes) if min(sizes) else 0 for sizes in zip(a.shape, b.shape, strict=True)]
+    kept = sorted((axis for axis, size in enumerate(out.shape) if size != 1), key=lambda axis: -out.strides[axis])
+    if bias is None and kept and b.shape[kept[-1]] == 1:
+        a, b = b, a
+    larger = a if a.numel > b.numel else b
+    summed = (axis for axis, size in enumerate(shape) if size != 1 and axis not in kept)
+    axes = _Axes(
+        [axis for axis in kept if a.shape[axis] == b.shape[axis]],
+        [axis for axis in kept if b.shape[axis] == 1],
+        [axis for axis in kept if a.shape[axis] == 1],
+        sorted(summed, key=lambda axis: -abs(larger.strides[axis])),
+    )
+    dtype = dtypes.computed_as(out.dtype)
+    if not (dtype.is_floating_point and all(axes[1:]) and all(shape)):
+        result = out if dtype is out.dtype and bias is None else builder.temporary(out.shape, dtype, _order(out))
+        builder.map(_product, result, a, b, reducer=reducers.SUM)
+    elif dtype is out.dtype and all(_is_adjacent(view, axes.columns, shape) for view in (out, bias or out)):
+        _Product(builder, out, a, b, shape, axes).launch(bias)
+        return
+    else:
+        order = dict.fromkeys([*axes.batch, *axes.rows, *axes.columns, *range(len(shape))])
+        result = builder.temporary(out.shape, dtype, list(order))
+        a, b = (view if view.dtype is dtype else builder.dense(view, dtype=dtype) for view in (a, b))
+        _Product(builder, result, a, b, shape, axes).launch(None)
+    if bias is not None:
+        builder.map(reducers.SUM.combine, out, result, bias)
+    elif result is not out:
+        builder.copy(out, result)
+
+
+def _order(view: View) -> list[int]:
+    return sorted(range(len(view.shape)), key=lambda axis: -view.strides[axis])
+
+
 class _Product:
-    """Chooses the tile and the blocks of one product. Only the blocks' depth affects rounding."""
+    """Chooses the tile and the blocks of one product. Only the cuts along the depth affect rounding."""
 
     def __init__(self, builder: ir.Builder, out: View, a: View, b: View, shape: Sequence[int], axes: _Axes) -> None:
         self.builder, self.out, self.a, self.b, self.shape, self.axes = builder, out, a, b, shape, axes
@@ -93,10 +105,10 @@ class _Product:
         self.lanes = target.VECTOR_BYTES // out.dtype.itemsize
         self.tile = min(tile.TILES, key=self._work)
         self.width = self.tile.vectors * self.lanes
-        self.nanoseconds = self.batch * self.depth * self._work(self.tile) / 6  # six vector operations in a nanosecond
-        self.block_depth = (
-            self.depth if self.depth <= 1.5 * _BLOCK_DEPTH else _even(self.depth, -(-self.depth // _BLOCK_DEPTH), 8)
-        )
+        self.nanoseconds = self.batch * self.depth * self._work(self.tile) / _OPERATIONS_PER_NANOSECOND
+        self.slabs = -(-self.depth // _BLOCK_DEPTH)
+        self.block_depth = self.depth if self.slabs == 1 else _even(self.depth, self.slabs, self.lanes)
+        self.slabs = -(-self.depth // self.block_depth)
         self._split_depth()
         self._choose_blocks()
 
@@ -106,70 +118,77 @@ class _Product:
 
     def _split_depth(self) -> None:
         """A long sum into a small result, as in a weight's gradient, is shared out along the sum."""
-        slabs, results = -(-self.depth // self.block_depth), self.batch * self.rows * self.columns
-        wanted = min(16, self.depth // max(self.block_depth, 2 * min(self.rows, self.columns)), (1 << 20) // results)
-        self.slabs_per_split = _even(slabs, wanted) if wanted >= 4 and self.batch < 8 else slabs
-        self.splits = -(-slabs // self.slabs_per_split)
+        results = self.batch * self.rows * self.columns
+        wanted = min(16, self.slabs, self.depth // (2 * min(self.rows, self.columns)), (1 << 20) // results)
+        wanted = 1 << max(wanted, 1).bit_length() - 1
+        self.slabs_per_split = _even(self.slabs, wanted) if wanted >= 4 and self.batch < 8 else self.slabs
+        self.splits = -(-self.slabs // self.slabs_per_split)
 
     def _choose_blocks(self) -> None:
-        threads = pool.get_num_threads()
+        threads, panels = pool.get_num_threads(), -(-self.columns // self.width)
         wanted = int(min(4 * threads, self.nanoseconds / _SMALLEST_ITEM_NANOSECONDS)) // threads * threads
         pieces = max(1, -(-wanted // (self.batch * self.splits)))
         widest = min(layout.TABLE_ROOM, _PANELS_BYTES // (self.block_depth * self.out.dtype.itemsize))
-        strips = -(-self.columns // max(self.width, widest // self.width * self.width))
+        strips = -(-panels // max(1, widest // self.width))
         bands = -(-self.rows // (layout.TABLE_ROOM // self.tile.rows * self.tile.rows))
-        if 2 * self.columns >= self.rows and pieces > 1:  # each thread packs columns of its own, and nobody else's
-            strips = max(strips, min(pieces, self.columns // (4 * self.width)))
-            strips += -strips % threads if strips > 1 else 0
-            pieces = min(pieces, threads)
-        bands = max(bands, -(-pieces // strips))
-        self.block_columns, self.block_rows = (
-            _even(self.columns, strips, self.width),
-            _even(self.rows, bands, self.tile.rows),
-        )
+        if 2 * self.columns >= self.rows and pieces > 1 and panels >= 4 * threads:
+            # Each thread packs columns of its own, and nobody else's.
+            strips, pieces = _even(strips, 1, threads), 1
+        bands = _even(max(bands, -(-pieces // strips)), 1, threads if pieces > 1 else 1)
+        self.block_columns = _even(self.columns, strips, self.width)
+        self.block_rows = _even(self.rows, bands, self.tile.rows)
         self.strips, self.bands = -(-self.columns // self.block_columns), -(-self.rows // self.block_rows)
 
-    def _group(self, view: View, *axes: int) -> tuple[int, ...]:
-        return _group(view, axes, self.shape)
+    def _groups(self, view: View, *groups: Sequence[int]) -> list[tuple[int, ...]]:
+        return [_group(view, axes, self.shape) for axes in groups]
 
-    def _packed(self) -> View:
-        """All of `b` in panels, made once for every band of rows and for every product that shares it."""
-        b, axes = self.b, self.axes
-        groups = [self._group(b, *group) for group in (axes.batch, axes.depth, axes.columns)]
-        sizes = (self.depth, self.columns, self.block_depth, self.block_columns, self.width)
-        blocks = self.batch * self.strips * -(-self.depth // self.block_depth)
+    def _packed(self, view: View, across: Sequence[int], block: int, width: int, spacing: int) -> View:
+        """An operand as (batch, block, slab, panel, element), made once for all the products that share it."""
+        count, groups = math.prod(self.shape[axis] for axis in across), (self.axes.batch, self.axes.depth, across)
+        arguments = (*self._groups(view, *groups), self.depth, count, self.block_depth, block, width, spacing)
 
         def make() -> View:
-            packed = self.builder.temporary((blocks, self.block_depth * self.block_columns), b.dtype)
-            self.builder.launch("products.pack", b.dtype, blocks, packed.numel / 4, [packed], b, *groups, *sizes)
+            shape = (self.batch, -(-count // block), self.slabs, block // width, spacing)
+            packed = self.builder.temporary(shape, view.dtype)
+            self.builder.launch(
+                "products.pack", view.dtype, math.prod(shape[:3]), packed.numel / 4, [packed], view, *arguments
+            )
             return packed
 
-        return self.builder.prepare(b.restrided((), ()), (*groups, sizes), make)
+        return self.builder.prepare(view.restrided((), ()), arguments, make)
+
+    def _left(self) -> tuple[View, list[tuple[int, ...]]]:
+        """`a`, and its groups. Transposed, it is packed first: elements kilobytes apart crowd into few cache sets."""
+        a, axes, height = self.a, self.axes, self.tile.rows
+        groups = self._groups(a, axes.batch, axes.rows, axes.depth)
+        crowded = groups[2][-1] * a.dtype.itemsize % _CROWDED_BYTES == 0
+        spills_back = height > self.lanes and height % self.lanes
+        if not crowded or spills_back or groups[1][-1] != 1 or self.columns < 4 * self.width:
+            return a, groups
+        packed = self._packed(a, axes.rows, _PACKED_TILES * height, height, self.block_depth * height + self.lanes)
+        (batch, blocks, slabs, tiles, _), (to_batch, to_block, to_slab, to_tile, _) = packed.shape, packed.strides
+        rows = (3, blocks, tiles, height, to_block, to_tile, 1)
+        return packed, [(1, batch, to_batch), rows, (2, slabs, self.block_depth, to_slab, height)]
 
     def launch(self, bias: View | None) -> None:
-        builder, out, a, b, axes = self.builder, self.out, self.a, self.b, self.axes
-        c, c_batch = out, self._group(out, *axes.batch)
+        builder, out, b, axes = self.builder, self.out, self.b, self.axes
+        c, c_batch = out, _group(out, axes.batch, self.shape)
         if self.splits > 1:
-            order = sorted(range(len(out.shape)), key=lambda axis: -out.strides[axis])
-            partials = builder.temporary((self.splits, *out.shape), out.dtype, [0, *(axis + 1 for axis in order)])
+            partials = builder.temporary((self.splits, *out.shape), out.dtype, [0, *(axis + 1 for axis in _order(out))])
             c = partials.arranged(*range(1, len(partials.shape)))
             c_batch = _group(partials, [*(axis + 1 for axis in axes.batch), 0], (self.splits, *self.shape))
-        b_batch, is_packed = self._group(b, *axes.batch), self.bands > 2
-        if is_packed:
-            b = self._packed()
-            b_batch = (1, self.batch, b.numel // self.batch)
-        a_depth = self._group(a, *axes.depth)
-        # Read in place, elements a multiple of a kilobyte apart would crowd into a few cache sets.
-        packs_a = abs(a_depth[-1]) * a.dtype.itemsize >= 1024 and self._group(a, *axes.rows)[-1] == 1
+        a, (a_batch, a_rows, a_depth) = self._left()
+        b_batch, b_depth, b_columns = self._groups(b, axes.batch, axes.depth, axes.columns)
+        if is_packed := self.bands > 2:
+            b = self._packed(b, axes.columns, self.block_columns, self.width, self.block_depth * self.width)
+            b_batch = (1, self.batch, b.strides[0])
         builder.launch(
             "products.multiply", out.dtype, self.batch * self.splits * self.strips * self.bands, self.nanoseconds,
             [c], a, b, bias or 0, tile.address_of(self.tile, out.dtype.numpy),
-            c_batch, self._group(a, *axes.batch), b_batch, self._group(bias or out, *axes.batch),
-            self._group(c, *axes.rows), self._group(a, *axes.rows), a_depth,
-            self._group(self.b, *axes.depth), self._group(self.b, *axes.columns),
+            c_batch, a_batch, b_batch, _group(bias or out, axes.batch, self.shape),
+            _group(c, axes.rows, self.shape), a_rows, a_depth, b_depth, b_columns,
             self.rows, self.columns, self.depth, self.block_rows, self.block_columns, self.block_depth,
-            self.slabs_per_split, self.tile.rows, self.width,
-            bias is not None, is_packed, packs_a * _PACKED_TILES * self.tile.rows,
+            self.slabs_per_split, self.width, bias is not None, is_packed,
         )  # fmt: skip
         if self.splits > 1:
             builder.map(None, out.arranged(None, *range(len(out.shape))), partials, reducer=reducers.SUM)

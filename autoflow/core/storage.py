@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-_ALIGNMENT = 64
+from autoflow.kernels import pages
+
 _SLACK_BYTES = 64 << 20
 """Idle blocks up to this total are kept when a request finds none of its size."""
 _SHELF_BYTES, _SHELF_BLOCKS = 512 << 20, 1024
@@ -26,16 +27,16 @@ def address_of(array: np.ndarray) -> int:
 
 def capacity_for(nbytes: int) -> int:
     """Round a size up, by an eighth at most, so that similar requests share blocks."""
-    step = max(_ALIGNMENT, (1 << nbytes.bit_length()) >> 4)
+    step = max(pages.LINE_BYTES, (1 << nbytes.bit_length()) >> 4)
     return max(step, nbytes + -nbytes % step)
 
 
 _shelves: dict[int, list[_Block]] = collections.defaultdict(list)
-_staggers = itertools.cycle(range(0, 4096, 5 * _ALIGNMENT))
+_staggers = itertools.cycle(range(0, 4096, 5 * pages.LINE_BYTES))
 
 
 class _Block:
-    __slots__ = ("address", "memory", "room", "shelf")
+    __slots__ = ("address", "capacity", "memory", "room", "shelf")
 
     def __init__(self, capacity: int) -> None:
         if capacity >= 1 << 14:
@@ -43,11 +44,10 @@ class _Block:
         # Large arrays all start a page; staggered, the operands of a loop do not compete for cache sets.
         stagger = next(_staggers) if capacity >= 1 << 16 else 0
         try:
-            self.memory = np.empty(capacity + _ALIGNMENT + stagger, np.uint8)
-        except (MemoryError, ValueError, OverflowError):
+            self.memory, start = pages.reserve(capacity + stagger)
+        except (MemoryError, OSError, OverflowError):
             raise MemoryError(f"cannot allocate {capacity:,} bytes for a tensor") from None
-        start = address_of(self.memory)
-        self.address = start + -start % _ALIGNMENT + stagger
+        self.address, self.capacity = start + stagger, capacity
         self.shelf, self.room = _shelves[capacity], min(_SHELF_BLOCKS, _SHELF_BYTES // capacity)
 
 
@@ -206,9 +206,8 @@ class Export:
         if block is not None:
             block.room = 0  # arrays may outlive the storage, so the block must not be recycled
             if storage.saved_at == storage.version and not storage.shared:
-                size = block.memory.size - (block.address - address_of(block.memory))
-                storage.savers_copy = Storage().allocate(capacity_for(size))
-                ctypes.memmove(storage.savers_copy.address, block.address, size)
+                storage.savers_copy = Storage().allocate(block.capacity)
+                ctypes.memmove(storage.savers_copy.address, block.address, block.capacity)
         storage.exports += 1
         storage.shared = True
         self._memory, self._storage = block or storage.owner, weakref.ref(storage)

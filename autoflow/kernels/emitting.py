@@ -67,6 +67,9 @@ class Emitter:
     def word(self, table: ir.Value, index: ir.Value | int) -> ir.Value:
         return self.builder.load(self.at(table, index, 8), typ=I64)
 
+    def prefetch(self, address: ir.Value) -> None:
+        call(self.builder, "llvm.prefetch.p0", VOID, address, I32(0), I32(3), I32(1))
+
     def constant(self, number: float, dtype: np.dtype) -> Lanes:
         return Lanes.constant(self.builder, [number] * self.count, dtype)
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from autoflow.kernels import layout as at
-from autoflow.kernels import loader
+from autoflow.kernels import loader, pages
 
 _METH_FASTCALL = 0x80
 _EXECUTOR_CALLS = (
@@ -28,11 +28,10 @@ def _python(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
 
 
 def _forever(nbytes: int) -> int:
-    """Zeroed, aligned memory that is never freed, since pool threads outlive the interpreter's objects."""
-    address: int = _python("PyMem_RawCalloc", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)(nbytes + 128, 1)
-    if not address:
-        raise MemoryError(f"cannot allocate {nbytes} bytes for the thread pool")
-    return address + -address % 128
+    """Memory that is never freed, since pool threads outlive the interpreter's objects."""
+    memory, address = pages.reserve(nbytes)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(memory))
+    return address
 
 
 def _quota(folder: Path) -> float:
@@ -77,6 +76,7 @@ class _Pool:
         length = at.MEMBERS + at.MOST_THREADS * at.LINE
         self.address = _forever(8 * length)
         self.words = np.ctypeslib.as_array((ctypes.c_int64 * length).from_address(self.address))
+        self.words[:] = 0
         self.words[at.FLOAT_TYPE], self.words[at.ADDRESS_NAME] = id(float), id(sys.intern("address"))
         self.threads = _default_threads()
         self.forget_workers()

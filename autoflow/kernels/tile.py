@@ -1,11 +1,11 @@
 """The register tile that every matrix product and convolution runs on.
 
-    tile(a, a_rows, a_steps, depth, b, c, c_rows, rows, columns, bias, accumulate)
+    tile(a, a_rows, a_steps, depth, b, panel_depth, c, c_rows, rows, columns, bias, accumulate)
 
 sets `c[i, j] = sum(a[i, k] * b[k, j])`, plus `bias[j]` if that is not null, or plus the old `c[i, j]`
 on `accumulate`. Element `a[i, k]` lies `a_rows[i] + a_steps[k]` bytes past `a`: two tables of offsets
 describe any strided matrix, and the overlapping windows of a convolution as well. `b` is packed in
-panels, each `depth` rows of the tile's width. Row `i` of `c` starts `c_rows[i]` bytes past `c`.
+panels, each `panel_depth` rows of the tile's width. Row `i` of `c` starts `c_rows[i]` bytes past `c`.
 """
 
 import functools
@@ -17,7 +17,7 @@ from llvmlite import ir
 
 from autoflow.kernels import loader, target
 from autoflow.kernels.emitting import Emitter, Variable
-from autoflow.kernels.lanes import I32, I64, POINTER, VOID, Lanes, call, fma
+from autoflow.kernels.lanes import I64, POINTER, Lanes, call, fma
 
 
 class Tile(NamedTuple):
@@ -41,12 +41,12 @@ def address_of(tile: Tile, dtype: np.dtype) -> int:
 class _TileEmitter:
     def __init__(self, tile: Tile, dtype: np.dtype) -> None:
         self.tile, self.dtype = tile, dtype
-        arguments = [POINTER, POINTER, POINTER, I64, POINTER, POINTER, POINTER, I64, I64, POINTER, I64]
+        arguments = [POINTER, POINTER, POINTER, I64, POINTER, I64, POINTER, POINTER, I64, I64, POINTER, I64]
         self.emitter = Emitter.function(arguments, target.VECTOR_BYTES // dtype.itemsize)
         self.builder = self.emitter.builder
         self.width = tile.vectors * self.emitter.count
-        self.a, self.a_rows, self.a_steps, self.depth, self.b = self.builder.function.args[:5]
-        self.c, self.c_rows, self.rows, self.columns, self.bias, self.accumulate = self.builder.function.args[5:]
+        self.a, self.a_rows, self.a_steps, self.depth, self.b, self.panel_depth = self.builder.function.args[:6]
+        self.c, self.c_rows, self.rows, self.columns, self.bias, self.accumulate = self.builder.function.args[6:]
 
     def emit(self) -> llvm.ModuleRef:
         emitter, builder, size = self.emitter, self.builder, self.dtype.itemsize
@@ -58,8 +58,8 @@ class _TileEmitter:
             with emitter.loop(I64(0), self.columns, self.width) as left:
                 targets = [emitter.at(emitter.at(self.c, emitter.word(self.c_rows, row)), left, size) for row in rows]
                 for address in targets:
-                    call(builder, "llvm.prefetch.p0", VOID, address, I32(1), I32(3), I32(1))
-                sums = self._multiply(sources, emitter.at(self.b, builder.mul(left, self.depth), size))
+                    emitter.prefetch(address)
+                sums = self._multiply(sources, emitter.at(self.b, builder.mul(left, self.panel_depth), size))
                 remaining = builder.sub(self.columns, left)
                 with builder.if_else(builder.icmp_signed(">=", remaining, I64(self.width)), likely=True) as (
                     whole,
@@ -75,7 +75,7 @@ class _TileEmitter:
         return emitter.finish()
 
     def _multiply(self, sources: list[ir.Value], panel: ir.Value) -> list[list[Variable]]:
-        emitter, builder, dtype = self.emitter, self.builder, self.dtype
+        emitter, dtype = self.emitter, self.dtype
         sums = [[Variable(emitter.constant(0, dtype)) for _ in range(self.tile.vectors)] for _ in sources]
 
         def step(k: ir.Value) -> None:

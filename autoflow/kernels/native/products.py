@@ -14,14 +14,15 @@ from autoflow.kernels.native.simd import (
     lane_count,
     load,
     pointer_like,
+    prefetch,
     splat,
     store,
     swap_denormal_mode,
     transpose_square,
 )
+from autoflow.kernels.pages import LINE_BYTES
 
-_TABLES = 6
-"""Scratch holds this many tables of offsets, and then the packed blocks."""
+_LINES = 8
 
 
 @helper
@@ -61,39 +62,55 @@ def _is_run(table: Words, count: int) -> bool:
 
 
 @helper
-def _pack(out: Elements, source: Elements, down: Words, depth: int, across: Words, count: int, width: int) -> None:
-    """Copy `source[down[k] + across[j]]` into panels of `width` values of j, each line padded to whole vectors."""
+def _copy_lines(out: Elements, source: Elements, down: Words, depth: int, count: int, width: int, spacing: int) -> None:
+    """`_pack` for a source whose columns are adjacent. A few lines at a time keep both sides within the cache."""
     lanes = lane_count(out)
-    pitch = -(-width // lanes) * lanes
+    for top in range(0, depth, _LINES):
+        bottom, panel = min(depth, top + _LINES), out
+        for k in range(bottom, min(depth, bottom + _LINES)):
+            for j in range(0, count, LINE_BYTES // itemsize(out)):
+                prefetch(source + (down[k] + j))
+        for left in range(0, count, width):
+            for j in range(left, left + width, lanes):
+                for k in range(top, bottom):
+                    store(panel + (k * width + j - left), load(source + (down[k] + j), count - j), lanes)
+            panel = panel + spacing
+
+
+@helper
+def _pack(
+    out: Elements, source: Elements, down: Words, depth: int, across: Words, count: int, width: int, spacing: int
+) -> None:
+    """Copy `source[down[k] + across[j]]` into panels of `width` values of j, which start `spacing` apart.
+
+    A width of less than one vector spills that far past its panel.
+    """
+    lanes = lane_count(out)
     if _is_run(across, count):
-        for k in range(depth):
-            line, panel = source + (down[k] + across[0]), out + k * pitch
-            for left in range(0, count, width):
-                for j in range(0, pitch, lanes):
-                    store(panel + j, load(line + (left + j), count - left - j), lanes)
-                panel = panel + depth * pitch
+        _copy_lines(out, source + across[0], down, depth, count, width, spacing)
         return
     squares = depth // lanes * lanes if _is_run(down, depth) else 0
     for left in range(0, count, width):
-        for j in range(0, pitch, lanes):
-            panel, columns = out + (left // width * depth * pitch + j), across + (left + j)
+        for j in range(0, width, lanes):
+            panel, columns = out + (left // width * spacing + j), across + (left + j)
             filled = min(lanes, count - left - j)
             transposed = squares if filled == lanes else 0
             for k in range(0, transposed, lanes):
-                transpose_square(panel + k * pitch, pitch, source + down[k], columns)
+                transpose_square(panel + k * width, width, source + down[k], columns)
             for k in range(transposed, depth):
-                store(panel + k * pitch, splat(out, 0), lanes)
-                for i in range(filled):
-                    panel[k * pitch + i] = source[down[k] + columns[i]]
+                store(panel + k * width, splat(out, 0), lanes)
+            for i in range(filled):
+                for k in range(transposed, depth):
+                    panel[k * width + i] = source[down[k] + columns[i]]
 
 
 @kernel
 def pack(
     begin: int, end: int, scratch: Words,
     out: Elements, b: Elements, b_batch: Words, b_depth: Words, b_columns: Words,
-    depth: int, columns: int, block_depth: int, block_columns: int, width: int,
+    depth: int, columns: int, block_depth: int, block_columns: int, width: int, spacing: int,
 ) -> int:  # fmt: skip
-    """Pack all of `b`, one block per item, in the order in which `multiply` reads it."""
+    """Pack a whole operand, one block per item, in the order in which `multiply` reads it."""
     down, across = scratch, scratch + TABLE
     slabs, strips = -(-depth // block_depth), -(-columns // block_columns)
     for item in range(begin, end):
@@ -102,7 +119,7 @@ def pack(
         _offsets(down, b_depth, top, height, 1)
         _offsets(across, b_columns, left, count, 1)
         source = b + _offset(b_batch, item // (slabs * strips))
-        _pack(out + item * block_depth * block_columns, source, down, height, across, count, width)
+        _pack(out + item * (block_columns // width) * spacing, source, down, height, across, count, width, spacing)
     return 0
 
 
@@ -113,18 +130,15 @@ def multiply(
     c_batch: Words, a_batch: Words, b_batch: Words, bias_batch: Words,
     c_rows: Words, a_rows: Words, a_depth: Words, b_depth: Words, b_columns: Words,
     rows: int, columns: int, depth: int, block_rows: int, block_columns: int, block_depth: int,
-    slabs_per_split: int, tile_rows: int, width: int, has_bias: int, b_is_packed: int, packs_a: int,
+    slabs_per_split: int, width: int, has_bias: int, b_is_packed: int,
 ) -> int:  # fmt: skip
-    """c = a @ b + bias, one block of c per item. With `packs_a`, rows of `a` are packed, that many at a time.
+    """c = a @ b + bias, one block of c per item.
 
     The depth is cut into slabs. If these fall into several splits, each has a `c` of its own along `c_batch`.
     """
-    mode, size = swap_denormal_mode(FLUSH_DENORMALS), itemsize(c)
+    mode, size, spacing = swap_denormal_mode(FLUSH_DENORMALS), itemsize(c), block_depth * width
     a_table, c_table, steps = scratch, scratch + TABLE, scratch + 2 * TABLE
-    down, across, a_source = scratch + 3 * TABLE, scratch + 4 * TABLE, scratch + 5 * TABLE
-    b_packed = pointer_like(c, scratch + _TABLES * TABLE)
-    a_packed = b_packed + block_depth * block_columns
-    a_pitch = -(-tile_rows // lane_count(c)) * lane_count(c)
+    down, across, panels = scratch + 3 * TABLE, scratch + 4 * TABLE, pointer_like(c, scratch + 5 * TABLE)
     bands, strips, slabs = -(-rows // block_rows), -(-columns // block_columns), -(-depth // block_depth)
     splits = -(-slabs // slabs_per_split)
     for item in range(begin, end):
@@ -135,30 +149,18 @@ def multiply(
         a_start, b_start = a + _offset(a_batch, batch), b + _offset(b_batch, batch)
         c_start = c + (_offset(c_batch, result) + left)
         _offsets(c_table, c_rows, top, height, size)
-        _offsets(a_source if packs_a else a_table, a_rows, top, height, 1 if packs_a else size)
+        _offsets(a_table, a_rows, top, height, size)
         for slab in range(first_slab, min(slabs, first_slab + slabs_per_split)):
             first, adds = slab * block_depth, slab - first_slab
             deep = min(block_depth, depth - first)
             start = bias + (_offset(bias_batch, batch) + left) if has_bias and slab == 0 else pointer_like(c, 0)
-            panels = b_packed
             if b_is_packed:
                 panels = b_start + (strip * slabs + slab) * block_depth * block_columns
             else:
                 _offsets(down, b_depth, first, deep, 1)
                 _offsets(across, b_columns, left, count, 1)
-                _pack(panels, b_start, down, deep, across, count, width)
-            if not packs_a:
-                _offsets(steps, a_depth, first, deep, size)
-                call(tile, a_start, a_table, steps, deep, panels, c_start, c_table, height, count, start, adds)
-                continue
-            _offsets(down, a_depth, first, deep, 1)
-            for k in range(deep):
-                steps[k] = k * a_pitch * size
-            for i in range(packs_a):
-                a_table[i] = (i // tile_rows * deep * a_pitch + i % tile_rows) * size
-            for i in range(0, height, packs_a):
-                some = min(packs_a, height - i)
-                _pack(a_packed, a_start, down, deep, a_source + i, some, tile_rows)
-                call(tile, a_packed, a_table, steps, deep, panels, c_start, c_table + i, some, count, start, adds)
+                _pack(panels, b_start, down, deep, across, count, width, spacing)
+            _offsets(steps, a_depth, first, deep, size)
+            call(tile, a_start, a_table, steps, deep, panels, block_depth, c_start, c_table, height, count, start, adds)
     swap_denormal_mode(mode)
     return 0
