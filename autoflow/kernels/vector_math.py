@@ -71,8 +71,12 @@ def _moderate_expm1(x: Lanes) -> Lanes:
     return fma(fraction, scale, scale - 1)
 
 
+def _with_signed_zeros(x: Lanes, result: Lanes) -> Lanes:
+    return where(x == 0, x, result)
+
+
 def expm1(x: Lanes) -> Lanes:
-    return where(x > 80, exp(x), _moderate_expm1(clip(x, -80, 80)))
+    return _with_signed_zeros(x, where(x > 80, exp(x), _moderate_expm1(clip(x, -80, 80))))
 
 
 def log(x: Lanes) -> Lanes:
@@ -92,7 +96,7 @@ def log(x: Lanes) -> Lanes:
 def log1p(x: Lanes) -> Lanes:
     rounded = x + 1
     lost = (x - (rounded - 1)) / rounded
-    return log(rounded) + where(isnan(lost), 0, lost)
+    return _with_signed_zeros(x, log(rounded) + where(isnan(lost), 0, lost))
 
 
 def tanh(x: Lanes) -> Lanes:
@@ -116,15 +120,16 @@ def _erf_over_x(square: float) -> float:
 
 
 def erfc_tail(size: Lanes, gaussian: Lanes) -> Lanes:
-    """erfc of float32 lanes that are not negative, given exp(-size**2)."""
+    """erfc of lanes that are not negative, given exp(-size**2): to 6 ulp of float32, or in float64 lanes to 1."""
     t = 2 / (2 + size)
-    return t * polynomial(t, _fit(_scaled_erfc, 8, 0.16, 1.0)) * gaussian
+    return t * polynomial(t, _fit(_scaled_erfc, 8 if size.dtype == FLOAT32 else 10, 0.16, 1.0)) * gaussian
 
 
 def erfc(x: Lanes) -> Lanes:
     if x.dtype == FLOAT64:
         return x.libm("erfc")
-    tail = erfc_tail(abs(x), exp(-(x.to(FLOAT64) * x)).to(FLOAT32))
+    size = abs(x).to(FLOAT64)
+    tail = erfc_tail(size, exp(-(size * size))).to(FLOAT32)
     return where(x < 0, 2 - tail, tail)
 
 
@@ -154,7 +159,7 @@ def _sine(x: Lanes, name: str, quarter_turns: int) -> Lanes:
 
 
 def sin(x: Lanes) -> Lanes:
-    return _sine(x, "sin", 0)
+    return _with_signed_zeros(x, _sine(x, "sin", 0))
 
 
 def cos(x: Lanes) -> Lanes:
