@@ -2,41 +2,104 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from autoflow.core import dtypes
 from autoflow.core.devices import Device
 from autoflow.core.dtypes import DType
+from autoflow.core.sizes import Shape, as_shape
 from autoflow.core.tensor import Tensor
 from autoflow.nn import init
 from autoflow.nn.module import Module
 from autoflow.nn.parameter import Parameter
 from autoflow.ops.creation import ones, zeros
-from autoflow.ops.normalization import batch_norm
+from autoflow.ops.normalization import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
 
 
-class _BatchNorm(Module):
+class _Affine(Module):
+    """A layer that may scale by a `weight`, at first ones, and then shift by a `bias`, at first zeros."""
+
+    def __init__(
+        self, shape: Shape, weight: bool, bias: bool, device: Device | str | None, dtype: DType | None
+    ) -> None:
+        super().__init__()
+        start = ones(shape, device=device, dtype=dtype)
+        self.register_parameter("weight", Parameter(start) if weight else None)
+        self.register_parameter("bias", Parameter(start * 0.0) if weight and bias else None)
+
+    def reset_parameters(self) -> None:
+        """Return to the starting values."""
+        for parameter, value in ((self.weight, 1.0), (self.bias, 0.0)):
+            if parameter is not None:
+                init.constant_(parameter, value)
+
+
+class LayerNorm(_Affine):
+    """Normalises the last dimensions, of `normalized_shape`, to mean 0 and variance 1."""
+
+    _shown = ("normalized_shape", "eps", "elementwise_affine")
+
+    def __init__(
+        self, normalized_shape: int | Sequence[int], eps: float = 1e-5, elementwise_affine: bool = True,
+        bias: bool = True, device: Device | str | None = None, dtype: DType | None = None,
+    ) -> None:  # fmt: skip
+        super().__init__(shape := as_shape((normalized_shape,)), elementwise_affine, bias, device, dtype)
+        self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
+
+    def forward(self, input: Tensor) -> Tensor:
+        return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+
+
+class RMSNorm(_Affine):
+    """Divides the last dimensions, of `normalized_shape`, by their root mean square."""
+
+    _shown = ("normalized_shape", "eps", "elementwise_affine")
+
+    def __init__(
+        self, normalized_shape: int | Sequence[int], eps: float | None = None, elementwise_affine: bool = True,
+        device: Device | str | None = None, dtype: DType | None = None,
+    ) -> None:  # fmt: skip
+        super().__init__(shape := as_shape((normalized_shape,)), elementwise_affine, False, device, dtype)
+        self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
+
+    def forward(self, x: Tensor) -> Tensor:
+        return rms_norm(x, self.normalized_shape, self.weight, self.eps)
+
+
+class GroupNorm(_Affine):
+    """Normalises each group of channels in each sample of (N, C, ...)."""
+
+    _shown = ("num_groups", "num_channels", "eps", "affine")
+
+    def __init__(
+        self, num_groups: int, num_channels: int, eps: float = 1e-5, affine: bool = True,
+        device: Device | str | None = None, dtype: DType | None = None, *, bias: bool = True,
+    ) -> None:  # fmt: skip
+        if num_groups < 1 or num_channels % num_groups:
+            raise ValueError(f"GroupNorm: {num_groups} groups do not divide {num_channels} channels")
+        super().__init__((num_channels,), affine, bias, device, dtype)
+        self.num_groups, self.num_channels, self.eps, self.affine = num_groups, num_channels, eps, affine
+
+    def forward(self, input: Tensor) -> Tensor:
+        return group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+
+
+class _Tracking(_Affine):
+    """A layer that may keep running statistics of each channel."""
+
     _shown = ("num_features", "eps", "momentum", "affine", "track_running_stats")
     _ranks: tuple[int, ...]
 
     def __init__(
-        self,
-        num_features: int,
-        eps: float = 1e-5,
-        momentum: float | None = 0.1,
-        affine: bool = True,
-        track_running_stats: bool = True,
-        device: Device | str | None = None,
-        dtype: DType | None = None,
-        *,
-        bias: bool = True,
-    ) -> None:
-        super().__init__()
+        self, num_features: int, eps: float = 1e-5, momentum: float | None = 0.1, affine: bool = True,
+        track_running_stats: bool = True, device: Device | str | None = None, dtype: DType | None = None,
+        *, bias: bool = True,
+    ) -> None:  # fmt: skip
+        super().__init__((num_features,), affine, bias, device, dtype)
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
         self.affine, self.track_running_stats = affine, track_running_stats
-        start = ones(num_features, device=device, dtype=dtype)
-        self.register_parameter("weight", Parameter(start.clone()) if affine else None)
-        self.register_parameter("bias", Parameter(start * 0.0) if affine and bias else None)
-        self.register_buffer("running_mean", start * 0.0 if track_running_stats else None)
-        self.register_buffer("running_var", start if track_running_stats else None)
+        self.register_buffer("running_mean", zeros(num_features, dtype=dtype) if track_running_stats else None)
+        self.register_buffer("running_var", ones(num_features, dtype=dtype) if track_running_stats else None)
         self.register_buffer("num_batches_tracked", zeros((), dtype=dtypes.int64) if track_running_stats else None)
 
     def reset_running_stats(self) -> None:
@@ -48,18 +111,21 @@ class _BatchNorm(Module):
     def reset_parameters(self) -> None:
         """Return to the starting values."""
         self.reset_running_stats()
-        for parameter, value in ((self.weight, 1.0), (self.bias, 0.0)):
-            if parameter is not None:
-                init.constant_(parameter, value)
+        super().reset_parameters()
 
-    def forward(self, input: Tensor) -> Tensor:
+    def _require_rank(self, input: Tensor) -> None:
         if input.ndim not in self._ranks:
             expected = " or ".join(map(str, self._ranks))
             raise ValueError(f"{type(self).__name__}: expected {expected} dimensions, got {tuple(input.shape)}")
+
+
+class _BatchNorm(_Tracking):
+    def forward(self, input: Tensor) -> Tensor:
+        self._require_rank(input)
         tracks = self.training and self.track_running_stats and self.num_batches_tracked is not None
         momentum: float | Tensor = self.momentum or 0.0
         if tracks and self.momentum is None:
-            momentum = 1 / (self.num_batches_tracked + 1)
+            momentum = 1 / (self.num_batches_tracked + 1).double()
         running = (self.running_mean, self.running_var) if tracks or not self.training else (None, None)
         result = batch_norm(
             input, *running, self.weight, self.bias, self.training or running[0] is None, momentum, self.eps
@@ -70,7 +136,7 @@ class _BatchNorm(Module):
 
 
 class BatchNorm1d(_BatchNorm):
-    """Normalises each channel of (N, C) or (N, C, L). With `momentum=None` the running statistics are plain averages."""
+    """Normalises each channel of (N, C) or (N, C, L). With `momentum=None` the running statistics are plain means."""
 
     _ranks = (2, 3)
 
@@ -87,4 +153,41 @@ class BatchNorm3d(_BatchNorm):
     _ranks = (5,)
 
 
-__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d"]
+class _InstanceNorm(_Tracking):
+    def __init__(
+        self, num_features: int, eps: float = 1e-5, momentum: float | None = 0.1, affine: bool = False,
+        track_running_stats: bool = False, device: Device | str | None = None, dtype: DType | None = None,
+        *, bias: bool = True,
+    ) -> None:  # fmt: skip
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        self._require_rank(input)
+        batched, own = input.ndim == self._ranks[1], self.training or not self.track_running_stats
+        tensors = self.running_mean, self.running_var, self.weight, self.bias
+        result = instance_norm(input if batched else input[None], *tensors, own, self.momentum or 0.0, self.eps)
+        return result if batched else result[0]
+
+
+class InstanceNorm1d(_InstanceNorm):
+    """Normalises each channel of each sample of (N, C, L)."""
+
+    _ranks = (2, 3)
+
+
+class InstanceNorm2d(_InstanceNorm):
+    """Normalises each channel of each sample of (N, C, H, W)."""
+
+    _ranks = (3, 4)
+
+
+class InstanceNorm3d(_InstanceNorm):
+    """Normalises each channel of each sample of (N, C, D, H, W)."""
+
+    _ranks = (4, 5)
+
+
+__all__ = [
+    "BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "GroupNorm", "InstanceNorm1d", "InstanceNorm2d", "InstanceNorm3d",
+    "LayerNorm", "RMSNorm",
+]  # fmt: skip

@@ -3,32 +3,40 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from autoflow.core.tensor import Tensor
 from autoflow.nn.module import Module
 
 
-class Stateless(Module):
-    """`class ELU(Stateless, of=elu)` takes the arguments that follow the function's `inputs`, and keeps them as attributes.
+def _forward(function: Callable[..., Any], inputs: Sequence[str], settings: Sequence[str]) -> Callable[..., Any]:
+    """The method as one would write it. It is compiled, as a dataclass's are: a loop costs as much as a small op."""
+    arguments = ", ".join([*inputs, *(f"{name}=self.{name}" for name in settings)])
+    namespace: dict[str, Any] = {"function": function, "__name__": __name__}
+    exec(f"def forward(self, {', '.join(inputs)}): return function({arguments})", namespace)
+    return namespace["forward"]
 
-    A parameter of the function named `training` gets the Module's mode. Settings that are tensors become buffers.
+
+class Stateless(Module):
+    """`class ELU(Stateless, of=elu)` takes the arguments that follow the function's `inputs`, as attributes.
+
+    `order` lists them if they are fewer, or in another order. A parameter of the function named `training` gets
+    the Module's mode. Settings that are tensors become buffers.
     """
 
     _signature: inspect.Signature
-    _function: Callable[..., Any]
-    _passed: tuple[str, ...]
 
     def __init_subclass__(
         cls, of: Callable[..., Any] | None = None, inputs: int = 1, order: tuple[str, ...] = ()
     ) -> None:
         if of is not None:
-            settings = dict(list(inspect.signature(of).parameters.items())[inputs:])
-            cls._function = staticmethod(of)
-            cls._shown = order or tuple(name for name in settings if name != "training")
-            cls._signature = cls.__signature__ = inspect.Signature([settings[name] for name in cls._shown])  # type: ignore[attr-defined]
-            cls._passed = tuple(name for name in settings if name in (*cls._shown, "training"))
+            parameters = inspect.signature(of).parameters
+            given, settings = list(parameters)[:inputs], list(parameters)[inputs:]
+            taken = order or tuple(name for name in settings if name != "training")
+            cls._shown = tuple(name for name in taken if name not in ("size_average", "reduce"))
+            cls._signature = cls.__signature__ = inspect.Signature([parameters[name] for name in taken])  # type: ignore[attr-defined]
+            cls.forward = _forward(of, given, [name for name in settings if name in (*taken, "training")])
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
@@ -42,8 +50,3 @@ class Stateless(Module):
                 self.register_buffer(name, value)
             else:
                 setattr(self, name, value)
-
-    def forward(self, *inputs: Any, **named: Any) -> Any:
-        for name in self._passed:
-            named[name] = getattr(self, name)
-        return self._function(*inputs, **named)

@@ -182,7 +182,7 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     return result if keepdim else result.squeeze(axes)
 
 
-def _thinned(x: Tensor, kept: Tensor, p: Tensor) -> Tensor:
+def thinned(x: Tensor, kept: Tensor, p: Tensor) -> Tensor:
     return x * where(kept, (1 / (1 - p)).to(x.dtype), 0.0)
 
 
@@ -191,10 +191,10 @@ def _survivors(state: Tensor, like: Tensor, p: Tensor, *, shape: Shape) -> Tenso
     return random.unit_interval(state, shape, dtypes.float32, like._spec.fresh().order) >= p
 
 
-@composite((lambda g, kept, p: _thinned(g, kept, p), None, None))
+@composite((lambda g, kept, p: thinned(g, kept, p), None, None))
 def _dropout(x: Tensor, kept: Tensor, p: Tensor) -> Tensor:
     require_floating("dropout", x._spec)
-    return _thinned(x, kept, p)
+    return thinned(x, kept, p)
 
 
 def require_probability(p: float) -> None:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from autoflow.autograd.dispatch import apply
 from autoflow.core import dtypes
 from autoflow.core.op import composite
-from autoflow.core.sizes import differ, known
+from autoflow.core.sizes import Shape, as_shape, differ, known
 from autoflow.core.tensor import Tensor
 from autoflow.kernels.lanes import Lanes
 from autoflow.ops.checks import require_floating
@@ -61,6 +63,20 @@ def _track(running: Tensor, batch: Tensor, momentum: Tensor, factor: Tensor) -> 
     running.copy_(running * (1 - momentum) + batch.reshape(-1) * factor * momentum)
 
 
+def _require_alike(op: str, *tensors: Tensor | None) -> None:
+    """16-bit inputs may have float32 weights."""
+    require_floating(op, *(x._spec.fresh(dtypes.computed_as(x.dtype)) for x in tensors if x is not None))
+
+
+def _require_per_channel(op: str, input: Tensor, *others: Tensor | None) -> None:
+    shapes = [tuple(tensor.shape) for tensor in others if tensor is not None]
+    if input.ndim < 2 or any(differ(shape, input.shape[1:2]) for shape in shapes):
+        raise RuntimeError(
+            f"{op}: got {tuple(input.shape)} with statistics and weights of {shapes}: give one per channel"
+        )
+    _require_alike(op, input, *others)
+
+
 def batch_norm(
     input: Tensor,
     running_mean: Tensor | None,
@@ -72,13 +88,7 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Normalise each channel of (N, C, ...) by the batch's statistics, updating the running ones, or by those."""
-    given = [tensor for tensor in (running_mean, running_var, weight, bias) if tensor is not None]
-    if input.ndim < 2 or any(differ(tensor.shape, input.shape[1:2]) for tensor in given):
-        shapes = [tuple(tensor.shape) for tensor in given]
-        raise RuntimeError(
-            f"batch_norm: got {tuple(input.shape)} with statistics and weights of {shapes}: give one per channel"
-        )
-    require_floating("batch_norm", *(x._spec.fresh(dtypes.computed_as(x.dtype)) for x in (input, *given)))
+    _require_per_channel("batch_norm", input, running_mean, running_var, weight, bias)
     if not training:
         if running_mean is None or running_var is None:
             raise RuntimeError("batch_norm: outside training it needs running_mean and running_var")
@@ -96,3 +106,92 @@ def batch_norm(
         if running is not None:
             apply(_track, (running, batch, momentum, factor))
     return apply(_batch_norm, (input, variance, mean, weight, bias, eps))
+
+
+def _standardized(x: Tensor, eps: Tensor, axes: Shape, centred: bool) -> tuple[Tensor, Tensor]:
+    """x with a mean square of 1 along some axes, in a dtype fit for summing, and the factor that made it so."""
+    wide = x.to(dtypes.computed_as(x.dtype))
+    gap = wide - wide.mean(axes, True) if centred else wide
+    factor = rsqrt(gap.square().mean(axes, True) + eps)
+    return gap * factor, factor
+
+
+def _standardize_gradient(
+    g: Tensor, x: Tensor, weight: Tensor | None, eps: Tensor, axes: Shape, centred: bool
+) -> list[Tensor]:
+    unit, factor = _standardized(x, eps, axes, centred)
+    g = g.to(unit.dtype)
+    slope = g if weight is None else g * weight
+    across = slope - unit * (slope * unit).mean(axes, True)
+    return [(across - slope.mean(axes, True) if centred else across) * factor, g * unit, g]
+
+
+@composite(_standardize_gradient)
+def _standardize(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: Tensor, *, axes: Shape, centred: bool
+) -> Tensor:
+    _require_alike("norm", x, weight, bias)
+    unit, _ = _standardized(x, eps, axes, centred)
+    scaled = unit if weight is None else unit * weight
+    return (scaled if bias is None else scaled + bias).to(x.dtype)
+
+
+def _last_axes(op: str, input: Tensor, normalized_shape: int | Sequence[int], *weights: Tensor | None) -> Shape:
+    shape = as_shape((normalized_shape,))
+    first, given = input.ndim - len(shape), [tensor.shape for tensor in weights if tensor is not None]
+    if not shape or any(differ(other, shape) for other in (input.shape[first:], *given)):
+        raise RuntimeError(
+            f"{op}: got {tuple(input.shape)} with weights of {given}: the input must end in {shape}, their shape"
+        )
+    return tuple(range(first, input.ndim))
+
+
+def layer_norm(
+    input: Tensor, normalized_shape: int | Sequence[int], weight: Tensor | None = None, bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:  # fmt: skip
+    """Normalise the last dimensions to mean 0 and variance 1, and then scale and shift."""
+    axes = _last_axes("layer_norm", input, normalized_shape, weight, bias)
+    return apply(_standardize, (input, weight, bias, eps), (axes, True))
+
+
+def rms_norm(
+    input: Tensor, normalized_shape: int | Sequence[int], weight: Tensor | None = None, eps: float | None = None
+) -> Tensor:
+    """Divide the last dimensions by their root mean square, and then scale. `eps` defaults to the arithmetic's own."""
+    axes = _last_axes("rms_norm", input, normalized_shape, weight)
+    if eps is None:
+        eps = float(np.finfo(np.float64 if input.dtype is dtypes.float64 else np.float32).eps)
+    return apply(_standardize, (input, weight, None, eps), (axes, False))
+
+
+def group_norm(
+    input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+) -> Tensor:
+    """Normalise each group of channels in each sample of (N, C, ...), and then scale and shift each channel."""
+    _require_per_channel("group_norm", input, weight, bias)
+    if num_groups < 1 or input.shape[1] % num_groups:
+        raise RuntimeError(f"group_norm: {num_groups} groups do not divide the channels of {tuple(input.shape)}")
+    groups = (num_groups, input.shape[1] // num_groups)
+    affine = (x if x is None else x.reshape(*groups, *[1] * (input.ndim - 2)) for x in (weight, bias))
+    axes = tuple(range(2, input.ndim + 1))
+    return apply(_standardize, (input.unflatten(1, groups), *affine, eps), (axes, True)).flatten(1, 2)
+
+
+def instance_norm(
+    input: Tensor, running_mean: Tensor | None = None, running_var: Tensor | None = None,
+    weight: Tensor | None = None, bias: Tensor | None = None,
+    use_input_stats: bool = True, momentum: float = 0.1, eps: float = 1e-5,
+) -> Tensor:  # fmt: skip
+    """Normalise each channel of each sample of (N, C, ...) by its own statistics, or by the running ones."""
+    _require_per_channel("instance_norm", input, running_mean, running_var, weight, bias)
+    if not use_input_stats:
+        return batch_norm(input, running_mean, running_var, weight, bias, eps=eps)
+    axes = tuple(range(2, input.ndim))
+    if known(count := count_along(input, axes)) and count < 2:
+        raise ValueError(f"instance_norm: {tuple(input.shape)} has under two values per channel: use a larger input")
+    if running_mean is not None and running_var is not None:
+        for running, each in zip((running_var, running_mean), var_mean(input.detach(), axes), strict=True):
+            apply(_track, (running, each.mean(0), momentum, 1.0))
+    affine = (x if x is None else _by_channel(x, input.ndim) for x in (weight, bias))
+    return apply(_standardize, (input, *affine, eps), (axes, True))

@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import itertools
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from autoflow.autograd.dispatch import apply
 from autoflow.core import dtypes, ir
 from autoflow.core.dtypes import DType
 from autoflow.core.ir import View
-from autoflow.core.op import Op
-from autoflow.core.sizes import Shape, derived, known
+from autoflow.core.op import Op, composite
+from autoflow.core.sizes import Shape, derived, known, replaced
 from autoflow.core.spec import Spec, channels_last, dense
 from autoflow.core.tensor import Tensor
 from autoflow.ops.arithmetic import where
+from autoflow.ops.checks import require_floating
 from autoflow.ops.convolution import Sizes, per_dimension
 from autoflow.ops.creation import positions
 from autoflow.ops.views import sliced, spread
+from autoflow.ops.windows import along, read_at, require_pixels
 
 _ORDER = channels_last(4)
+
+OutputSize = int | Sequence[int | None]
+"""None keeps a dimension's size."""
 
 
 class Window(NamedTuple):
@@ -56,7 +63,7 @@ def _launch(
 
 def _infer_max_pool(x: Spec, *, window: Window, counts: Shape) -> tuple[Spec, Spec]:
     if any(known(count) and count < 1 for count in (*counts, *x.shape[2:])):
-        raise RuntimeError(f"max_pool2d: a window of {window.size} does not fit an image of {x.shape[2:]}: pad it more")
+        raise RuntimeError(f"max_pool: a window of {window.size} does not fit an image of {x.shape[2:]}: pad it more")
     shape = (*x.shape[:2], *counts)
     return dense(shape, x.dtype, _ORDER), dense(shape, _compared_as(x.dtype), _ORDER)
 
@@ -102,31 +109,239 @@ def max_pool(x: Tensor, window: Window, counts: Shape) -> tuple[Tensor, Tensor]:
     return apply(_max_pool, (x,), (window, counts))
 
 
-def max_pool2d(
-    input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, dilation: Sizes = 1,
-    ceil_mode: bool = False, return_indices: bool = False,
-) -> Any:  # fmt: skip
-    """The largest value in each window of (N, C, H, W), and if asked its position in the flattened image."""
-    op = "max_pool2d"
-    if input.ndim == 3:
-        result = max_pool2d(input[None], kernel_size, stride, padding, dilation, ceil_mode, return_indices)
-        return tuple(part[0] for part in result) if return_indices else result[0]
+def _window(
+    rank: int, op: str, input: Tensor, kernel_size: Sizes, stride: Sizes | None, padding: Sizes, dilation: Sizes,
+    ceil_mode: bool,
+) -> tuple[Window, Shape]:  # fmt: skip
+    """The checked window, and how many fit along each pooled dimension."""
+    require_pixels(op, input, rank)
     window = Window(
-        per_dimension(op, "kernel_size", kernel_size, 2),
-        per_dimension(op, "stride", stride or kernel_size, 2),
-        per_dimension(op, "padding", padding, 2, 0),
-        per_dimension(op, "dilation", dilation, 2),
+        per_dimension(op, "kernel_size", kernel_size, rank),
+        per_dimension(op, "stride", stride or kernel_size, rank),
+        per_dimension(op, "padding", padding, rank, 0),
+        per_dimension(op, "dilation", dilation, rank),
     )
-    if input.ndim != 4 or any(2 * pad > size for pad, size in zip(window.padding, window.size, strict=True)):
-        raise RuntimeError(
-            f"{op}: got {tuple(input.shape)} with padding {padding}: give 3 or 4 dimensions, and pad by half a window at most"
-        )
-    counts = tuple(derived(window_count, *sizes, ceil_mode) for sizes in zip(input.shape[2:], *window, strict=True))
-    values, taps = max_pool(input, window, counts)
-    if not return_indices:
-        return values
+    counts = tuple(derived(window_count, *sizes, ceil_mode) for sizes in zip(input.shape[-rank:], *window, strict=True))
+    if any(2 * pad > size for pad, size in zip(window.padding, window.size, strict=True)):
+        raise RuntimeError(f"{op}: got padding {padding} for a window of {window.size}: pad by half a window at most")
+    if any(known(count) and count < 1 for count in counts):
+        raise RuntimeError(f"{op}: a window of {window.size} does not fit {tuple(input.shape)}: pad it more")
+    return window, counts
+
+
+def _max_pool_plane(x: Tensor, window: Window, counts: Shape, with_indices: bool) -> Any:
+    values, taps = max_pool(x, window, counts)
+    if not with_indices:
+        return values, None
     rows, columns = (
         positions(count) * step - pad for count, step, pad in zip(counts, window.stride, window.padding, strict=True)
     )
     down, across = taps.long() // window.size[1], taps.long() % window.size[1]
-    return values, (rows[:, None] + down * window.dilation[0]) * input.shape[3] + columns + across * window.dilation[1]
+    return values, (rows[:, None] + down * window.dilation[0]) * x.shape[3] + columns + across * window.dilation[1]
+
+
+def _max_pool_lines(x: Tensor, window: Window, counts: Shape, with_indices: bool) -> Any:
+    """Pool (N, C, L, ...) along L, by the first dimension of `window`."""
+    plane = x.reshape(*x.shape[:3], width := math.prod(x.shape[3:]))
+    flat = Window(*((part[0], rest) for part, rest in zip(window, (1, 1, 0, 1), strict=True)))
+    values, indices = _max_pool_plane(plane, flat, (counts[0], width), with_indices)
+    shape = replaced(x.shape, 2, counts[0])
+    return values.reshape(shape), (indices // width).reshape(shape) if with_indices else None
+
+
+def _max_pool_volume(x: Tensor, window: Window, counts: Shape, with_indices: bool) -> Any:
+    """Pool each plane, and then along the depth."""
+    (batch, channels, depth), area = x.shape[:3], x.shape[3] * x.shape[4]
+
+    def restored(planes: Tensor) -> Tensor:
+        return planes.reshape(batch, depth, channels, *counts[1:]).transpose(1, 2)
+
+    planes, flat = x.transpose(1, 2).flatten(0, 1), Window(*(part[1:] for part in window))
+    values, within = _max_pool_plane(planes, flat, counts[1:], with_indices)
+    values, depths = _max_pool_lines(restored(values), window, counts, with_indices)
+    return values, depths * area + restored(within).gather(2, depths) if with_indices else None
+
+
+def _maximum(rank: int, input: Tensor, return_indices: bool, *settings: Any) -> Any:
+    window, counts = _window(rank, f"max_pool{rank}d", input, *settings)
+    pool, batched = (_max_pool_lines, _max_pool_plane, _max_pool_volume)[rank - 1], input.ndim == rank + 2
+    results = pool(input if batched else input[None], window, counts, return_indices)
+    if not batched:
+        results = tuple(part if part is None else part[0] for part in results)
+    return results if return_indices else results[0]
+
+
+def max_pool1d(
+    input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, dilation: Sizes = 1,
+    ceil_mode: bool = False, return_indices: bool = False,
+) -> Any:  # fmt: skip
+    """The largest value in each window of (N, C, L), and if asked its position in the flattened channel."""
+    return _maximum(1, input, return_indices, kernel_size, stride, padding, dilation, ceil_mode)
+
+
+def max_pool2d(
+    input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, dilation: Sizes = 1,
+    ceil_mode: bool = False, return_indices: bool = False,
+) -> Any:  # fmt: skip
+    """The largest value in each window of (N, C, H, W), and if asked its position in the flattened channel."""
+    return _maximum(2, input, return_indices, kernel_size, stride, padding, dilation, ceil_mode)
+
+
+def max_pool3d(
+    input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, dilation: Sizes = 1,
+    ceil_mode: bool = False, return_indices: bool = False,
+) -> Any:  # fmt: skip
+    """The largest value in each window of (N, C, D, H, W), and if asked its position in the flattened channel."""
+    return _maximum(3, input, return_indices, kernel_size, stride, padding, dilation, ceil_mode)
+
+
+def _window_sums(x: Tensor, axis: int, starts: Tensor, ends: Tensor, taps: int) -> Tensor:
+    """The sums along an axis from each start up to its end, which lie within `x` and at most `taps` apart."""
+    indices = starts[:, None] + positions(taps)
+    return where(along(indices < ends[:, None], axis, x.ndim + 1), read_at(x, axis, indices), 0.0).sum(axis + 1)
+
+
+def _tile_sums(x: Tensor, counts: Shape, taps: Shape) -> Tensor:
+    """The sums of windows that lie side by side from the start of the last dimensions."""
+    first = x.ndim - len(counts)
+    for axis, (count, size) in enumerate(zip(counts, taps, strict=True), first):
+        x = x if x.shape[axis] == count * size else sliced(x, axis, 0, count * size)
+    tiles = x.reshape(*x.shape[:first], *itertools.chain(*zip(counts, taps, strict=True)))
+    return tiles.sum(tuple(range(first + 1, tiles.ndim, 2)), True).reshape(*x.shape[:first], *counts)
+
+
+def _widened(op: str, x: Tensor) -> Tensor:
+    require_floating(op, x._spec)
+    return x.to(dtypes.computed_as(x.dtype))
+
+
+@composite()
+def _avg_pool(
+    x: Tensor, *, window: Window, counts: Shape, overhangs: bool, with_padding: bool, divisor: int | None
+) -> Tensor:
+    total = _widened("avg_pool", x)
+    if window.size == window.stride and not any(window.padding) and not overhangs:
+        return (_tile_sums(total, counts, window.size) / (divisor or math.prod(window.size))).to(x.dtype)
+    for axis, (count, taps, stride, padding, _) in enumerate(zip(counts, *window, strict=True), x.ndim - len(counts)):
+        starts = positions(count) * stride - padding
+        ends = (starts + taps).clamp(max=x.shape[axis] + padding)
+        inside = starts.clamp(min=0), ends.clamp(max=x.shape[axis])
+        total = _window_sums(total, axis, *inside, taps)
+        if not divisor:
+            total = total / along(ends - starts if with_padding else inside[1] - inside[0], axis, x.ndim)
+    return (total / divisor if divisor else total).to(x.dtype)
+
+
+def _average(
+    rank: int, input: Tensor, kernel_size: Sizes, stride: Sizes | None, padding: Sizes, ceil_mode: bool,
+    count_include_pad: bool, divisor: int | None = None,
+) -> Tensor:  # fmt: skip
+    op = f"avg_pool{rank}d"
+    if divisor == 0:
+        raise RuntimeError(f"{op}: divisor_override is 0: give another number, or None")
+    window, counts = _window(rank, op, input, kernel_size, stride, padding, 1, ceil_mode)
+    return apply(_avg_pool, (input,), (window, counts, bool(ceil_mode), bool(count_include_pad), divisor))
+
+
+def avg_pool1d(
+    input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Tensor:  # fmt: skip
+    """The mean of each window of (N, C, L)."""
+    return _average(1, input, kernel_size, stride, padding, ceil_mode, count_include_pad)
+
+
+def avg_pool2d(
+    input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, ceil_mode: bool = False,
+    count_include_pad: bool = True, divisor_override: int | None = None,
+) -> Tensor:  # fmt: skip
+    """The mean of each window of (N, C, H, W)."""
+    return _average(2, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
+
+
+def avg_pool3d(
+    input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, ceil_mode: bool = False,
+    count_include_pad: bool = True, divisor_override: int | None = None,
+) -> Tensor:  # fmt: skip
+    """The mean of each window of (N, C, D, H, W)."""
+    return _average(3, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
+
+
+def _adaptive_bounds(size: int, count: int) -> tuple[Tensor, Tensor, int]:
+    """Where each of `count` windows that cover `size` positions starts and ends, and a length that none exceeds."""
+    steps = positions(count)
+    return steps * size // count, ((steps + 1) * size + (count - 1)) // count, (size + count - 2) // count + 1
+
+
+@composite()
+def _adaptive_avg_pool(x: Tensor, *, counts: Shape) -> Tensor:
+    total, sizes = _widened("adaptive_avg_pool", x), x.shape[-len(counts) :]
+    if all(count == 1 or size % count == 0 for size, count in zip(sizes, counts, strict=True)):
+        taps = tuple(size if count == 1 else size // count for size, count in zip(sizes, counts, strict=True))
+        return (_tile_sums(total, counts, taps) / math.prod(taps)).to(x.dtype)
+    for axis, count in enumerate(counts, x.ndim - len(counts)):
+        starts, ends, longest = _adaptive_bounds(x.shape[axis], count)
+        total = _window_sums(total, axis, starts, ends, longest) / along(ends - starts, axis, x.ndim)
+    return total.to(x.dtype)
+
+
+def _adaptive_counts(rank: int, op: str, input: Tensor, output_size: OutputSize) -> Shape:
+    require_pixels(op, input, rank)
+    wanted = output_size if isinstance(output_size, Sequence) else [output_size] * rank
+    if len(wanted) != rank or any(count is not None and known(count) and count < 1 for count in wanted):
+        raise RuntimeError(f"{op}: got output_size={output_size}: give one size or {rank}, each at least 1")
+    return tuple(size if count is None else count for size, count in zip(input.shape[-rank:], wanted, strict=True))
+
+
+def adaptive_average(rank: int, input: Tensor, output_size: OutputSize) -> Tensor:
+    return apply(
+        _adaptive_avg_pool, (input,), (_adaptive_counts(rank, f"adaptive_avg_pool{rank}d", input, output_size),)
+    )
+
+
+@composite()
+def _adaptive_max_pool(x: Tensor, *, counts: Shape, with_indices: bool) -> Any:
+    """The last dimension goes first, so that of equal values the first in row-major order wins."""
+    indices, step = None, 1
+    for axis, count in reversed(list(enumerate(counts, x.ndim - len(counts)))):
+        starts, ends, longest = _adaptive_bounds(size := x.shape[axis], count)
+        x, taps = read_at(x, axis, (starts[:, None] + positions(longest)).minimum(ends[:, None] - 1)).max(axis + 1)
+        if with_indices:
+            chosen = along(starts, axis, x.ndim) + taps
+            indices, step = chosen if indices is None else chosen * step + indices.gather(axis, chosen), step * size
+    return (x, indices) if with_indices else x
+
+
+def _adaptive_maximum(rank: int, input: Tensor, output_size: OutputSize, return_indices: bool) -> Any:
+    counts = _adaptive_counts(rank, f"adaptive_max_pool{rank}d", input, output_size)
+    return apply(_adaptive_max_pool, (input,), (counts, bool(return_indices)))
+
+
+def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """The means of `output_size` windows that cover (N, C, L)."""
+    return adaptive_average(1, input, output_size)
+
+
+def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """The means of `output_size` windows that cover (N, C, H, W)."""
+    return adaptive_average(2, input, output_size)
+
+
+def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """The means of `output_size` windows that cover (N, C, D, H, W)."""
+    return adaptive_average(3, input, output_size)
+
+
+def adaptive_max_pool1d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
+    """The largest values of `output_size` windows that cover (N, C, L), and if asked their positions."""
+    return _adaptive_maximum(1, input, output_size, return_indices)
+
+
+def adaptive_max_pool2d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
+    """The largest values of `output_size` windows that cover (N, C, H, W), and if asked their positions."""
+    return _adaptive_maximum(2, input, output_size, return_indices)
+
+
+def adaptive_max_pool3d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
+    """The largest values of `output_size` windows that cover (N, C, D, H, W), and if asked their positions."""
+    return _adaptive_maximum(3, input, output_size, return_indices)

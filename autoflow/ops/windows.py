@@ -1,0 +1,35 @@
+"""Reading an image at computed positions along one axis: what padding, resizing and average pooling are made of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from autoflow.core.sizes import replaced
+from autoflow.core.tensor import Tensor
+from autoflow.ops import gathering
+
+
+def along(values: Tensor, axis: int, rank: int) -> Tensor:
+    """`values`, with dimensions of size 1 around it so that its first is `axis` of `rank`."""
+    return values.reshape(*[1] * axis, *values.shape, *[1] * (rank - axis - values.ndim))
+
+
+def in_memory_order(x: Tensor, axis: int, function: Callable[[Tensor, int], Tensor]) -> Tensor:
+    """`function(x, axis)`, which keeps the rank, on the dimensions as they lie. A channels-last image stays so."""
+    order = x._spec.fresh().order
+    return function(x.permute(order), order.index(axis)).permute([order.index(axis) for axis in range(x.ndim)])
+
+
+def read_at(x: Tensor, axis: int, indices: Tensor) -> Tensor:
+    """The slices at some indices, whose dimensions replace `axis`. An index outside reads the nearest edge."""
+    flat = indices.clamp(0, x.shape[axis] - 1).reshape(indices.numel())
+    taken = in_memory_order(x, axis, lambda ordered, axis: gathering.take(ordered, flat, axis))
+    return taken.reshape(replaced(x.shape, axis, *indices.shape))
+
+
+def require_pixels(op: str, x: Tensor, rank: int) -> None:
+    """The last `rank` dimensions must follow (C,) or (N, C), and hold something to read."""
+    if x.ndim - rank not in (1, 2) or 0 in x.shape[-rank:]:
+        raise RuntimeError(
+            f"{op}: got {tuple(x.shape)}: expected (N, C) or (C,), and then {rank} dimension(s) that are not empty"
+        )
