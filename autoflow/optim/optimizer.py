@@ -29,6 +29,11 @@ def require_non_negative(optimizer: object, **settings: float | Tensor) -> None:
         require(optimizer, bool(value >= 0), f"{name}={value} must not be negative")
 
 
+def require_positive(optimizer: object, **settings: float) -> None:
+    for name, value in settings.items():
+        require(optimizer, value > 0, f"{name}={value} must be positive")
+
+
 def new_state(parameter: Tensor, value: float = 0.0) -> Tensor:
     """State for each element of a parameter: in the same order in memory, and at least float32.
 

@@ -1,0 +1,55 @@
+"""How one process turns indices, or a stream, into batches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autoflow.core import arrays
+from autoflow.core.tensor import Tensor
+from autoflow.utils.data.collation import default_collate
+from autoflow.utils.data.dataset import Subset, TensorDataset
+from autoflow.utils.data.sampler import BatchSampler
+
+
+def _reads_as(dataset: Any, kind: type[Any]) -> bool:
+    """Whether a data set is of this kind, with no subclass's own way to fetch samples."""
+    return getattr(type(dataset), "__getitem__", None) is kind.__getitem__ and not hasattr(dataset, "__getitems__")
+
+
+def _underlying(dataset: Any, indices: list[Any]) -> tuple[Any, list[Any]]:
+    while _reads_as(dataset, Subset):
+        dataset, indices = dataset.dataset, [dataset.indices[index] for index in indices]
+    return dataset, indices
+
+
+class Fetcher(NamedTuple):
+    dataset: Any
+    collate: Callable[[Any], Any]
+    batched: bool
+    batch_size: int | None
+    drop_last: bool
+
+    def gathers(self) -> bool:
+        """Whether the samples are rows of tensors, so that a batch is one gather from each."""
+        source, _ = _underlying(self.dataset, [])
+        in_memory = _reads_as(source, TensorDataset) or _reads_as(source, Tensor)
+        return in_memory and self.batched and self.collate is default_collate
+
+    def fetch(self, indices: Any) -> Any:
+        if not self.batched:
+            return self.collate(self.dataset[indices])
+        source, indices = _underlying(self.dataset, indices)
+        if self.gathers() and (rows := np.asarray(indices)).ndim == 1 and rows.dtype.kind == "i":
+            batch = source[arrays.copy_of(rows)]
+            return batch if isinstance(batch, Tensor) else list(batch)
+        if fetch_all := getattr(source, "__getitems__", None):
+            return self.collate(fetch_all(indices))
+        return self.collate([source[index] for index in indices])
+
+    def stream(self) -> Iterator[Any]:
+        if self.batch_size is None:
+            return map(self.collate, self.dataset)
+        return map(self.collate, BatchSampler(self.dataset, self.batch_size, self.drop_last))
