@@ -1,0 +1,53 @@
+"""What the readers of all formats share."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import IO, Any
+
+import numpy as np
+
+from autoflow.core.sizes import MOST_DIMENSIONS, Shape
+
+MOST_HEADER_BYTES = 100_000_000
+"""The limit on all that is not tensor data. It is also that of safetensors' own reader."""
+_CHUNK_BYTES = 1 << 22
+
+
+class BadFile(ValueError):
+    """Says what is wrong with a file, in words that follow its name."""
+
+
+@contextlib.contextmanager
+def parsing(part: str) -> Iterator[None]:
+    """Report what malformed content provokes as corruption of that part of the file."""
+    try:
+        yield
+    except BadFile:
+        raise
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RuntimeError, EOFError) as error:
+        raise BadFile(f"is corrupt: {part} is malformed ({type(error).__name__}: {error!s:.200})") from None
+
+
+def as_sizes(sizes: Any) -> Shape:
+    """A shape, or strides, that a file declares."""
+    if len(sizes) > MOST_DIMENSIONS or not all(type(size) is int and 0 <= size < 2**62 for size in sizes):
+        raise ValueError(f"expected at most {MOST_DIMENSIONS} sizes, none negative or absurd")
+    return tuple(sizes)
+
+
+def raw_bytes(array: np.ndarray) -> np.ndarray:
+    """An array's bytes in row-major order. They are its own if it is contiguous."""
+    return np.ravel(array).view(np.uint8)
+
+
+def fill(array: np.ndarray, stream: IO[bytes]) -> None:
+    """Read a contiguous array's bytes, in pieces so that they are never in memory twice."""
+    remaining = raw_bytes(array).data
+    while remaining:
+        piece = stream.read(min(len(remaining), _CHUNK_BYTES))
+        if not piece:
+            raise BadFile(f"is truncated: a tensor lacks its last {len(remaining):,} bytes")
+        remaining[: len(piece)] = piece
+        remaining = remaining[len(piece) :]
