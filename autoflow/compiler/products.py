@@ -12,6 +12,8 @@ from autoflow.kernels import layout, pool, reducers, target, tile
 from autoflow.kernels.lanes import Lanes
 
 _BLOCK_DEPTH = 900
+_LONG_SUM_DEPTH = 128
+"""In a long sum into a small result, adding to that is cheap, and shallow slabs stay in the first-level cache."""
 _PANELS_BYTES = 128 << 10
 """The packed part of `b` that is swept for each row of tiles; it should sit in the second-level cache."""
 _PACKED_TILES = 16
@@ -106,7 +108,8 @@ class _Product:
         self.tile = min(tile.TILES, key=self._work)
         self.width = self.tile.vectors * self.lanes
         self.nanoseconds = self.batch * self.depth * self._work(self.tile) / _OPERATIONS_PER_NANOSECOND
-        self.slabs = -(-self.depth // _BLOCK_DEPTH)
+        is_long = self.depth >= 8 * max(self.rows, self.columns)
+        self.slabs = -(-self.depth // (_LONG_SUM_DEPTH if is_long else _BLOCK_DEPTH))
         self.block_depth = self.depth if self.slabs == 1 else _even(self.depth, self.slabs, self.lanes)
         self.slabs = -(-self.depth // self.block_depth)
         self._split_depth()

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -24,6 +25,13 @@ def _decode(raw: Lanes, dtype: np.dtype) -> Lanes:
 
 def _encode(value: Lanes, dtype: np.dtype) -> Lanes:
     return lanes.narrow(value.to(lanes.FLOAT32), dtype) if lanes.is_half(dtype) else value.to(dtype).to(_stored(dtype))
+
+
+class Part(NamedTuple):
+    """The lanes of a vector that are in use at the end of a row."""
+
+    length: ir.Value
+    mask: Lanes
 
 
 class Emitter:
@@ -79,10 +87,18 @@ class Emitter:
     def positions(self, dtype: np.dtype = INT64) -> Lanes:
         return Lanes.constant(self.builder, range(self.count), dtype)
 
-    def first(self, length: ir.Value) -> Lanes:
-        """A mask of the first `length` lanes. The length must fit 32 bits."""
-        mask: Lanes = self.positions(INT32) < self.splat(self.builder.trunc(length, I32), INT32)
-        return mask
+    def first(self, length: ir.Value) -> Part:
+        """The first `length` lanes. The length must be less than all of them, and fit 32 bits."""
+        return Part(length, self.positions(INT32) < self.splat(self.builder.trunc(length, I32), INT32))
+
+    def whole_or_part(self, length: ir.Value, access: Callable[[Part | None], None]) -> None:
+        """Emit an access twice: for when `length` fills a vector, and for when it is less."""
+        is_whole = self.builder.icmp_signed(">=", length, I64(self.count))
+        with self.builder.if_else(is_whole, likely=True) as (whole, partial):
+            with whole:
+                access(None)
+            with partial:
+                access(self.first(call(self.builder, "llvm.smax.i64", I64, length, I64(0))))
 
     def load_one(self, address: ir.Value, dtype: np.dtype) -> Lanes:
         """One element, in every lane."""
@@ -93,41 +109,59 @@ class Emitter:
         self.builder.store(_encode(value, dtype).lane(0), address, align=1)
 
     def load(
-        self, address: ir.Value, dtype: np.dtype, mask: Lanes | None = None, stride: ir.Value | None = None
+        self, address: ir.Value, dtype: np.dtype, part: Part | None = None, stride: ir.Value | None = None
     ) -> Lanes:
-        """Adjacent or strided elements. Lanes outside the mask are zero and touch no memory."""
+        """Adjacent or strided elements. Lanes outside the part are zero and touch no memory."""
         zero = self.constant(0, _stored(dtype))
-        if stride is not None:
-            raw = self._masked("gather", zero, self._spread(address, stride), mask)
-        elif mask is not None:
-            raw = self._masked("load", zero, address, mask)
+        if stride is not None and part is None:
+            raw = zero.value
+            for i in range(self.count):
+                element = self.builder.load(self.at(address, i, stride), typ=raw.type.element, align=1)
+                raw = self.builder.insert_element(raw, element, I32(i))
+        elif stride is not None:
+            raw = self._masked("gather", zero, self._spread(address, stride), part)
+        elif part is not None:
+            raw = self._masked("load", zero, address, part)
         else:
             raw = self.builder.load(address, typ=zero.value.type, align=1)
         return _decode(zero.derive(raw), dtype)
 
     def store(
-        self,
-        address: ir.Value,
-        value: Lanes,
-        dtype: np.dtype,
-        mask: Lanes | None = None,
-        stride: ir.Value | None = None,
+        self, address: ir.Value, value: Lanes, dtype: np.dtype, part: Part | None = None, stride: ir.Value | None = None
     ) -> None:
-        raw = _encode(value, dtype)
-        if stride is not None:
-            self._masked("scatter", raw, self._spread(address, stride), mask)
-        elif mask is not None:
-            self._masked("store", raw, address, mask)
+        if stride is None:
+            self.store_all([(address, value)], dtype, part)
         else:
-            self.builder.store(raw.value, address, align=1)
+            self._masked("scatter", _encode(value, dtype), self._spread(address, stride), part)
+
+    def store_all(self, stores: Sequence[tuple[ir.Value, Lanes]], dtype: np.dtype, part: Part | None) -> None:
+        """Store the same part of several vectors, each at its address."""
+        builder, raws = self.builder, [(address, _encode(value, dtype)) for address, value in stores]
+        if part is None or target.has("avx512f"):
+            for address, raw in raws:
+                if part is None:
+                    builder.store(raw.value, address, align=1)
+                else:
+                    self._masked("store", raw, address, part)
+            return
+        # Without AVX-512, a masked store is absent or takes dozens of cycles. Halves, quarters and so on are quick.
+        rests, width = [Variable(raw) for _, raw in raws], self.count
+        while width := width // 2:
+            with builder.if_then(builder.icmp_signed("!=", builder.and_(part.length, I64(width)), I64(0))):
+                done = builder.and_(part.length, I64(-2 * width))
+                for (address, _), rest in zip(raws, rests, strict=True):
+                    builder.store(
+                        rest.get().shuffle(range(width)).value, self.at(address, done, dtype.itemsize), align=1
+                    )
+                    rest.set(rest.get().shuffle([(i + width) % self.count for i in range(self.count)]))
 
     def _spread(self, address: ir.Value, stride: ir.Value) -> ir.Value:
         offsets = self.positions() * self.splat(stride, INT64)
         addresses = offsets + self.splat(self.builder.ptrtoint(address, I64), INT64)
         return self.builder.inttoptr(addresses.value, ir.VectorType(POINTER, self.count))
 
-    def _masked(self, access: str, data: Lanes, place: ir.Value, mask: Lanes | None) -> ir.Value:
-        kind, enabled = data.value.type, (self.constant(1, BOOL) if mask is None else mask).value
+    def _masked(self, access: str, data: Lanes, place: ir.Value, part: Part | None) -> ir.Value:
+        kind, enabled = data.value.type, (self.constant(1, BOOL) if part is None else part.mask).value
         pointers = f"v{self.count}p0" if isinstance(place.type, ir.VectorType) else "p0"
         name = f"llvm.masked.{access}.{type_suffix(kind)}.{pointers}"
         if access in ("load", "gather"):

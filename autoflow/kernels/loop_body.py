@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import types
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ import numpy as np
 from llvmlite import ir
 
 from autoflow.kernels import cache, lanes, layout, loader, target
-from autoflow.kernels.emitting import Emitter, Variable
+from autoflow.kernels.emitting import Emitter, Part, Variable
 from autoflow.kernels.lanes import FLOAT32, FLOAT64, I64, INT64, POINTER, Lanes
 
 Formula = Callable[..., Lanes]
@@ -29,7 +30,7 @@ LONGEST_SWEPT_ROW = 8192
 MOST_STATEMENTS = 40
 """The most ops to fuse. Scratch has room for a row of each one's values, kept for a later sweep."""
 
-_STASH_BYTES = 8 * LONGEST_SWEPT_ROW + 512
+_ROW_BYTES = 8 * LONGEST_SWEPT_ROW + 512
 
 
 class Access(enum.Enum):
@@ -79,7 +80,9 @@ class Body(NamedTuple):
 def _describe(part: object) -> str:
     if isinstance(part, tuple):
         return f"({','.join(map(_describe, part))})"
-    if code := getattr(part, "__code__", None):
+    if isinstance(part, types.FunctionType):
+        assert not part.__closure__ and not part.__defaults__, f"the cache cannot tell closures of {part} apart"
+        code = part.__code__
         return f"{code.co_name}:{code.co_firstlineno}:{cache.file_digest(code.co_filename)[:16]}"
     return str(part)
 
@@ -130,14 +133,18 @@ class _BodyEmitter:
         )
         self.starts = self.bases = [self.builder.inttoptr(word, POINTER) for word in self.words]
         self.known: dict[int, Lanes] = {}
+        self.scratch_rows = 0
         self.stashed: dict[int, ir.Value] = {}
+        self.totals: dict[Store, ir.Value] = {}
+        """Where each store's column totals are kept until the last row."""
 
     def emit(self) -> llvm.ModuleRef:
         emitter = self.emitter
         wide = [s for s in self.stores if self.operands[s.operand].access in (Access.ADJACENT, Access.STRIDED)]
         sweeps = self._schedule(wide)
-        if any(store.reducer for store in wide):
-            self._across(lambda column, mask, _: self._clear_totals(wide, column, mask))
+        self.totals = {store: self._scratch_row() for store in wide if store.reducer}
+        if self.totals:
+            self._across(self._clear_totals)
         self._learn(_Varies.NEVER, 0)
         with emitter.loop(I64(0), self.rows) as row:
             self.starts = [
@@ -150,7 +157,15 @@ class _BodyEmitter:
             self._learn(_Varies.BY_ROW, len(sweeps))
             for operand, term, _ in (store for store in self.stores if store not in wide):
                 emitter.store_one(self.starts[operand], self.known[term], self.operands[operand].dtype)
+        if self.totals:
+            self.starts = self.bases
+            self._across(self._store_totals)
         return emitter.finish()
+
+    def _scratch_row(self) -> ir.Value:
+        self.scratch_rows += 1
+        assert (self.scratch_rows + 1) * _ROW_BYTES <= layout.SCRATCH_BYTES
+        return self.emitter.at(self.scratch, self.scratch_rows - 1, _ROW_BYTES)
 
     def _totals(self, sweep: int) -> list[int]:
         return [i for i, term in enumerate(self.terms) if term.reducer and self.ready[i] == sweep + 1]
@@ -176,7 +191,7 @@ class _BodyEmitter:
             if self.varies[i] == varies and self.ready[i] <= sweep and i not in self.known:
                 self.known[i] = self._compute(term, self.known, I64(0), None)
 
-    def _across(self, step: Callable[[ir.Value, Lanes | None, int], None], unroll: int = 1) -> None:
+    def _across(self, step: Callable[[ir.Value, Part | None, int], None], unroll: int = 1) -> None:
         """Visit a row's columns: `unroll` vectors at a time, then one at a time, then a masked remainder."""
         builder, count, start = self.builder, self.emitter.count, I64(0)
         for width in sorted({unroll, 1}, reverse=True):
@@ -193,29 +208,29 @@ class _BodyEmitter:
         unroll = 4 if totals and len(computed) <= 4 and not stores else 1  # hides the latency of combining
         partials = {i: [Variable(self._identity(self.terms[i])) for _ in range(unroll)] for i in totals}
         fresh = [i for i in computed if i in later and i not in self.stashed and self.terms[i].operand is None]
-        assert (len(self.stashed) + len(fresh) + 1) * _STASH_BYTES <= layout.SCRATCH_BYTES
-        stash = {i: emitter.at(self.scratch, len(self.stashed) + n, _STASH_BYTES) for n, i in enumerate(fresh)}
+        stash = {i: self._scratch_row() for i in fresh}
 
-        def step(column: ir.Value, mask: Lanes | None, copy: int) -> None:
+        def step(column: ir.Value, part: Part | None, copy: int) -> None:
             values = dict(self.known)
             for i in computed:
                 dtype = _in_registers(self.terms[i].dtype)
                 if i in self.stashed:
                     values[i] = emitter.load(emitter.at(self.stashed[i], column, dtype.itemsize), dtype)
                 else:
-                    values[i] = self._compute(self.terms[i], values, column, mask)
+                    values[i] = self._compute(self.terms[i], values, column, part)
                 if i in stash:
                     emitter.store(emitter.at(stash[i], column, dtype.itemsize), values[i], dtype)
             for i in totals:
                 term, partial = self.terms[i], partials[i][copy]
                 assert term.reducer is not None
                 combined = term.reducer.combine(partial.get(), values[term.inputs[0]])
-                partial.set(combined if mask is None else lanes.where(mask, combined, partial.get()))
-            for operand, source, reducer in stores:
-                value = values[source]
-                if reducer:
-                    value = reducer.combine(self._load(operand, column, mask), value)
-                self._store(operand, column, mask, value)
+                partial.set(combined if part is None else lanes.where(part.mask, combined, partial.get()))
+            for store in stores:
+                if store.reducer:
+                    place, dtype = self._total_at(store, column)
+                    emitter.store(place, store.reducer.combine(emitter.load(place, dtype), values[store.term]), dtype)
+                else:
+                    self._store(store.operand, column, part, values[store.term])
 
         self._across(step, unroll)
         self.stashed.update(stash)
@@ -235,14 +250,22 @@ class _BodyEmitter:
             total = term.reducer.combine(total, total.shuffle([i ^ distance for i in range(total.count)]))
         return total.shuffle([0] * total.count)
 
-    def _clear_totals(self, stores: list[Store], column: ir.Value, mask: Lanes | None) -> None:
-        for operand, _, reducer in stores:
-            if reducer:
-                self._store(operand, column, mask, self._identity(Term(self.operands[operand].dtype, reducer=reducer)))
+    def _total_at(self, store: Store, column: ir.Value) -> tuple[ir.Value, np.dtype]:
+        dtype = self.operands[store.operand].dtype
+        return self.emitter.at(self.totals[store], column, dtype.itemsize), dtype
 
-    def _compute(self, term: Term, values: dict[int, Lanes], column: ir.Value, mask: Lanes | None) -> Lanes:
+    def _clear_totals(self, column: ir.Value, *_: object) -> None:
+        for store in self.totals:
+            place, dtype = self._total_at(store, column)
+            self.emitter.store(place, self._identity(Term(dtype, reducer=store.reducer)), dtype)
+
+    def _store_totals(self, column: ir.Value, part: Part | None, _: int) -> None:
+        for store in self.totals:
+            self._store(store.operand, column, part, self.emitter.load(*self._total_at(store, column)))
+
+    def _compute(self, term: Term, values: dict[int, Lanes], column: ir.Value, part: Part | None) -> Lanes:
         if term.operand is not None:
-            return self._load(term.operand, column, mask)
+            return self._load(term.operand, column, part)
         assert term.formula is not None
         return term.formula(*(values[i] for i in term.inputs)).to(term.dtype)
 
@@ -251,7 +274,7 @@ class _BodyEmitter:
         stride = None if access == Access.ADJACENT else self.column_strides[operand]
         return self.emitter.at(self.starts[operand], column, dtype.itemsize if stride is None else stride), stride
 
-    def _load(self, operand: int, column: ir.Value, mask: Lanes | None) -> Lanes:
+    def _load(self, operand: int, column: ir.Value, part: Part | None) -> Lanes:
         emitter, (dtype, access) = self.emitter, self.operands[operand]
         if access == Access.NUMBER:
             word = emitter.splat(self.words[operand], INT64)
@@ -263,8 +286,8 @@ class _BodyEmitter:
             return emitter.splat(self.builder.ptrtoint(address, I64), INT64) + emitter.positions() * emitter.splat(
                 stride, INT64
             )
-        return emitter.load(address, dtype, mask, stride)
+        return emitter.load(address, dtype, part, stride)
 
-    def _store(self, operand: int, column: ir.Value, mask: Lanes | None, value: Lanes) -> None:
+    def _store(self, operand: int, column: ir.Value, part: Part | None, value: Lanes) -> None:
         address, stride = self._place(operand, column)
-        self.emitter.store(address, value, self.operands[operand].dtype, mask, stride)
+        self.emitter.store(address, value, self.operands[operand].dtype, part, stride)

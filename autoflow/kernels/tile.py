@@ -9,6 +9,7 @@ panels, each `panel_depth` rows of the tile's width. Row `i` of `c` starts `c_ro
 """
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
@@ -16,8 +17,8 @@ import numpy as np
 from llvmlite import ir
 
 from autoflow.kernels import loader, target
-from autoflow.kernels.emitting import Emitter, Variable
-from autoflow.kernels.lanes import I64, POINTER, Lanes, call, fma
+from autoflow.kernels.emitting import Emitter, Part, Variable
+from autoflow.kernels.lanes import I64, POINTER, call, fma
 
 
 class Tile(NamedTuple):
@@ -60,18 +61,11 @@ class _TileEmitter:
                 for address in targets:
                     emitter.prefetch(address)
                 sums = self._multiply(sources, emitter.at(self.b, builder.mul(left, self.panel_depth), size))
-                remaining = builder.sub(self.columns, left)
-                with builder.if_else(builder.icmp_signed(">=", remaining, I64(self.width)), likely=True) as (
-                    whole,
-                    ragged,
-                ):
-                    with whole:
-                        self._finish(sums, targets, left, [None] * self.tile.vectors)
-                    with ragged:
-                        starts = range(0, self.width, emitter.count)
-                        self._finish(
-                            sums, targets, left, [emitter.first(builder.sub(remaining, I64(s))) for s in starts]
-                        )
+                for j, column in enumerate(zip(*sums, strict=True)):
+                    start = builder.add(left, I64(j * emitter.count))
+                    places = [emitter.at(address, j, target.VECTOR_BYTES) for address in targets]
+                    finish = functools.partial(self._finish, column, places, emitter.at(self.bias, start, size))
+                    emitter.whole_or_part(builder.sub(self.columns, start), finish)
         return emitter.finish()
 
     def _multiply(self, sources: list[ir.Value], panel: ir.Value) -> list[list[Variable]]:
@@ -90,20 +84,14 @@ class _TileEmitter:
             step(k)
         return sums
 
-    def _finish(
-        self, sums: list[list[Variable]], targets: list[ir.Value], left: ir.Value, masks: list[Lanes | None]
-    ) -> None:
+    def _finish(self, sums: Sequence[Variable], places: list[ir.Value], bias: ir.Value, part: Part | None) -> None:
+        """Complete and store one vector of each row. Every load precedes the stores, since rows may repeat."""
         emitter, builder, dtype = self.emitter, self.builder, self.dtype
-
-        def add(starts: list[ir.Value]) -> None:
-            for start, row in zip(starts, sums, strict=True):
-                for j, total in enumerate(row):
-                    total.set(total.get() + emitter.load(emitter.at(start, j, target.VECTOR_BYTES), dtype, masks[j]))
-
         with builder.if_then(builder.icmp_signed("!=", self.accumulate, I64(0))):
-            add(targets)
+            for place, total in zip(places, sums, strict=True):
+                total.set(total.get() + emitter.load(place, dtype, part))
         with builder.if_then(builder.icmp_signed("!=", builder.ptrtoint(self.bias, I64), I64(0))):
-            add([emitter.at(self.bias, left, dtype.itemsize)] * len(sums))
-        for start, row in zip(targets, sums, strict=True):
-            for j, total in enumerate(row):
-                emitter.store(emitter.at(start, j, target.VECTOR_BYTES), total.get(), dtype, masks[j])
+            offsets = emitter.load(bias, dtype, part)
+            for total in sums:
+                total.set(total.get() + offsets)
+        emitter.store_all([(place, total.get()) for place, total in zip(places, sums, strict=True)], dtype, part)

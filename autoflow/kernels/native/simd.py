@@ -163,15 +163,6 @@ def _emitter(builder: ir.IRBuilder, pointer: types.CPointer) -> tuple[Emitter, n
     return Emitter(builder, vector.count), vector.dtype
 
 
-def _whole_or_masked(emitter: Emitter, length: ir.Value, access: Callable[[Lanes | None], None]) -> None:
-    builder = emitter.builder
-    with builder.if_else(builder.icmp_signed(">=", length, I64(emitter.count)), likely=True) as (whole, partial):
-        with whole:
-            access(None)
-        with partial:
-            access(emitter.first(length))
-
-
 @_intrinsic(types.int64)
 def lane_count(_: Any, kinds: Any, pointer: ir.Value) -> ir.Value:
     """How many of a pointer's elements fill a vector."""
@@ -183,7 +174,7 @@ def load(builder: ir.IRBuilder, kinds: Any, pointer: ir.Value, length: ir.Value)
     """A vector of at most `length` elements, filled up with zeros."""
     emitter, dtype = _emitter(builder, kinds[0])
     result, place = Variable(emitter.constant(0, dtype)), _untyped(builder, pointer)
-    _whole_or_masked(emitter, length, lambda mask: result.set(emitter.load(place, dtype, mask)))
+    emitter.whole_or_part(length, lambda part: result.set(emitter.load(place, dtype, part)))
     return result.get().value
 
 
@@ -192,7 +183,7 @@ def store(builder: ir.IRBuilder, kinds: Any, pointer: ir.Value, vector: ir.Value
     """Store at most `length` lanes."""
     emitter, dtype = _emitter(builder, kinds[0])
     value, place = Lanes(builder, vector, dtype), _untyped(builder, pointer)
-    _whole_or_masked(emitter, length, lambda mask: emitter.store(place, value, dtype, mask))
+    emitter.whole_or_part(length, lambda part: emitter.store(place, value, dtype, part))
 
 
 @_intrinsic(lambda pointer, _: Vector(pointer.dtype))
