@@ -1,8 +1,8 @@
 """autoflow: deep learning on the CPU, with PyTorch's interface."""
 
 from math import e, inf, nan, pi
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-import autoflow.ops.methods
 from autoflow import autograd
 from autoflow.autograd import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
 from autoflow.compiler.jit import jit
@@ -11,15 +11,19 @@ from autoflow.core.dtypes import DType as dtype
 from autoflow.core.dtypes import (
     bfloat16,
     bool,
+    finfo,
     float16,
     float32,
     float64,
     get_default_dtype,
+    iinfo,
     int8,
     int16,
     int32,
     int64,
     promote_types,
+    set_default_dtype,
+    string,
     uint8,
 )
 from autoflow.core.errors import ClosedError
@@ -27,19 +31,32 @@ from autoflow.core.sizes import Size
 from autoflow.core.tensor import Tensor
 from autoflow.graph import *
 from autoflow.kernels.pool import get_num_threads, set_num_threads
-from autoflow.ops.activations import *
-from autoflow.ops.arithmetic import *
-from autoflow.ops.conversion import *
+from autoflow.ops import methods as _methods
 from autoflow.ops.conversion import MemoryFormat as memory_format
-from autoflow.ops.creation import *
-from autoflow.ops.elementary import *
-from autoflow.ops.indexing import *
-from autoflow.ops.joining import *
-from autoflow.ops.logic import *
-from autoflow.ops.products import *
-from autoflow.ops.random import *
-from autoflow.ops.reductions import *
-from autoflow.ops.views import *
+
+if _TYPE_CHECKING:
+    from autoflow.ops.activations import *
+    from autoflow.ops.arithmetic import *
+    from autoflow.ops.contraction import *
+    from autoflow.ops.conversion import *
+    from autoflow.ops.creation import *
+    from autoflow.ops.diagonals import *
+    from autoflow.ops.elementary import *
+    from autoflow.ops.indexing import *
+    from autoflow.ops.joining import *
+    from autoflow.ops.logic import *
+    from autoflow.ops.norms import *
+    from autoflow.ops.products import *
+    from autoflow.ops.random import *
+    from autoflow.ops.rearranging import *
+    from autoflow.ops.reductions import *
+    from autoflow.ops.scans import *
+    from autoflow.ops.scattering import *
+    from autoflow.ops.sorting import *
+    from autoflow.ops.striding import *
+    from autoflow.ops.views import *
+else:
+    globals().update(_methods.functions())
 
 from autoflow import func, nn, onnx, optim, plot, utils, distributed  # isort: skip
 from autoflow.checkpoint import *  # isort: skip

@@ -14,7 +14,7 @@ from autoflow.core.arrays import from_numpy
 from autoflow.core.devices import Device, require_cpu
 from autoflow.core.dtypes import DType
 from autoflow.core.op import Op, composite
-from autoflow.core.sizes import Shape, as_shape, derived
+from autoflow.core.sizes import Shape, as_shape, derived, replaced
 from autoflow.core.spec import Spec, dense
 from autoflow.core.tensor import Tensor
 from autoflow.ops.conversion import MemoryFormat
@@ -60,11 +60,17 @@ def _first_leaf(data: Any) -> Any:
     return data
 
 
+def _is_text(data: Any) -> bool:
+    return data.dtype.kind in "OSTU" if isinstance(data, np.ndarray) else isinstance(_first_leaf(data), str | bytes)
+
+
 def tensor(data: Any, dtype: DType | None = None, **options: Any) -> Tensor:
     """A copy of a number, nested lists, an array or a tensor, without history."""
     settings = Options(dtype=dtype, **options)  # type: ignore[typeddict-item]
     if isinstance(data, Tensor):
         return finished(data.detach().to(chosen_dtype("tensor", settings, data.dtype), copy=True), settings)
+    if dtype is dtypes.string or _is_text(data):
+        return finished(arrays.of_strings(data, chosen_dtype("tensor", settings, dtypes.string)), settings)
     try:
         array = np.asarray(_plain(data))
     except ValueError:
@@ -156,6 +162,11 @@ _positions = Op("arange", _infer_positions, _lower_positions)
 def positions(count: int) -> Tensor:
     """0 to count - 1, as int64."""
     return apply(_positions, (), (count,))
+
+
+def positions_along(x: Tensor | Spec, axis: int) -> Tensor:
+    """Each element's position along an axis, ready to broadcast."""
+    return positions(x.shape[axis]).reshape(replaced([1] * x.ndim, axis, x.shape[axis]))
 
 
 @composite(differentiable=False)

@@ -19,7 +19,7 @@ from autoflow.core.tensor import Proxy, Tensor
 from autoflow.ops import checks, creation, gathering, views
 from autoflow.ops.arithmetic import masked_fill, where
 from autoflow.ops.joining import unbind
-from autoflow.ops.writing import write
+from autoflow.ops.writing import in_place, write
 
 
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
@@ -85,7 +85,7 @@ def _as_part(part: Any) -> Any:
         return creation.zeros(0, dtype=dtypes.int64)
     if isinstance(part, bool | np.bool_ | list | tuple | range | np.ndarray):
         part = creation.tensor(part)
-    if isinstance(part, Tensor) and not part.is_floating_point():
+    if isinstance(part, Tensor) and part.dtype.kind <= dtypes.Kind.INTEGER:
         if part.dtype is dtypes.uint8:
             return part.bool()
         # A 0-d integer makes a view, as the integer would, unless its value is yet to be computed.
@@ -209,6 +209,50 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     return gathering.take(input, checks.within(index.reshape(-1), 0, input.size(axis), IndexError, message), axis)
 
 
-MEMBERS = {"__getitem__": _get, "__setitem__": assign, "__iter__": _iterate}
+def index_put_(self: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+    """`self[indices] = values`, or with `accumulate` a `+=` in which repeated indices all count."""
+    assign(self, tuple(indices), values, adds=accumulate)
+    return self
 
-__all__ = ["index_select", "nonzero"]
+
+def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+    """`index_put_` on a copy."""
+    return index_put_(input.clone(), indices, values, accumulate)
+
+
+def argwhere(input: Tensor) -> Tensor:
+    """The positions of the nonzero elements, a row for each."""
+    return nonzero(input)
+
+
+def _broadcast_mask(op: str, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    if not _is_mask(mask):
+        raise RuntimeError(f"{op}: the mask is a {mask._spec}: make it boolean")
+    shape = sizes.broadcast(op, x.shape, mask.shape)
+    return x.expand(shape), mask.expand(shape)
+
+
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """A vector of the elements where the mask is set."""
+    return _get(*_broadcast_mask("masked_select", input, mask))
+
+
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """`input` with the first elements of `source`, in order, in the places where the mask is set."""
+    x, mask = _broadcast_mask("masked_scatter", input, mask)
+    turns = where(mask, mask.reshape(-1).cumsum(0).reshape(mask.shape), 0)
+    message = "masked_scatter: the mask has more places set than the source has elements"
+    padded = views.spread(source.reshape(-1).to(x.dtype), 0, 1, 1, source.numel() + 1)
+    taken = gathering.take(padded, checks.within(turns.reshape(-1), 0, padded.shape[0], RuntimeError, message), 0)
+    return where(mask, taken.reshape(x.shape), x)
+
+
+MEMBERS = {
+    "__getitem__": _get,
+    "__setitem__": assign,
+    "__iter__": _iterate,
+    "index_put_": index_put_,
+    "masked_scatter_": in_place(masked_scatter),
+}
+
+__all__ = ["argwhere", "index_put", "index_select", "masked_scatter", "masked_select", "nonzero"]

@@ -1,41 +1,73 @@
-"""The one place where Tensor, which lies below the ops, is given its methods and operators."""
+"""The one place where the ops become the package's functions, and the methods of Tensor, which lies below them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Iterable
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from autoflow.autograd import attributes
+from autoflow.core import dtypes
 from autoflow.core.sizes import Unknown
 from autoflow.core.tensor import Tensor
 from autoflow.ops import (
     activations,
     arithmetic,
+    contraction,
     conversion,
     creation,
+    diagonals,
     elementary,
     indexing,
     joining,
     logic,
+    norms,
     pickling,
     printing,
     products,
     random,
+    rearranging,
     reductions,
+    scans,
+    scattering,
+    sorting,
+    striding,
     views,
     writing,
 )
+from autoflow.ops.keywords import with_keywords
 
-_WITH_METHODS = (activations, arithmetic, conversion, elementary, indexing, logic, products, reductions, views)
-"""Each public function of these modules is also a method."""
+_WITH_METHODS = (
+    activations, arithmetic, contraction, conversion, diagonals, elementary, indexing, joining, logic, norms, products,
+    rearranging, reductions, scans, scattering, sorting, views, striding,
+)  # fmt: skip
+"""Each public function of these modules is both a function of the package and a method, but for those below."""
+_ONLY_FUNCTIONS = {
+    "atleast_1d", "atleast_2d", "atleast_3d", "block_diag", "broadcast_shapes", "broadcast_tensors", "bucketize",
+    "cartesian_prod", "cat", "cdist", "column_stack", "concat", "concatenate", "dstack", "einsum", "hstack", "meshgrid",
+    "row_stack", "searchsorted", "stack", "tensordot", "trapezoid", "trapz", "tril_indices", "triu_indices", "vstack",
+}  # fmt: skip
+_ONLY_METHODS = {"expand", "expand_as", "reshape_as", "sum_to_size", "view", "view_as"}
+
 _WITH_IN_PLACE = (arithmetic, elementary, logic)
-"""Each of these also has an in-place method, with a trailing underscore."""
+"""Each function of these also has an in-place method, with a trailing underscore, but for those below."""
 _NOT_IN_PLACE = {"allclose", "equal", "isclose", "isfinite", "isinf", "isnan", "maximum", "minimum", "where"}
-_STATIC_ARGUMENTS = {"div", "divide", "pow", "round"}
+_STATIC_ARGUMENTS = {"addmm", "baddbmm", "cumprod", "cumsum", "div", "divide", "pow", "round", "tril", "triu"}
 """These choose their ops by an argument's value, so their in-place forms cannot be traced once."""
-_WITH_MEMBERS = (activations, attributes, conversion, creation, indexing, pickling, printing, random, writing)
+_WITH_MEMBERS = (
+    activations, attributes, conversion, creation, diagonals, indexing, pickling, printing, random, rearranging,
+    scattering, striding, writing,
+)  # fmt: skip
+_WITH_OUT = {
+    "abs", "add", "addcdiv", "addcmul", "addmm", "arange", "argmax", "baddbmm", "bernoulli", "bmm", "cat", "clamp",
+    "cumprod", "cumsum", "div", "exp", "eye", "gather", "index_select", "lerp", "log", "matmul", "max", "maximum",
+    "mean", "min", "minimum", "mm", "mul", "mv", "neg", "norm", "ones", "pow", "rand", "randint", "randn", "randperm",
+    "sigmoid", "sign", "sort", "sqrt", "stack", "sub", "sum", "tanh", "topk", "where", "zeros",
+}  # fmt: skip
+"""The package's functions that take `out`. No method does."""
 
 _OPERATORS = {
     "add": "add", "sub": "sub", "mul": "mul", "truediv": "true_divide", "floordiv": "floor_divide", "mod": "remainder",
@@ -46,23 +78,35 @@ _OPERANDS = (Tensor, float, int, np.ndarray, np.generic, Unknown)
 
 def _operator(function: Callable[[Any, Any], Tensor], *, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
     def method(self: Tensor, other: Any) -> Any:
-        if not isinstance(other, _OPERANDS):
+        if not isinstance(other, _OPERANDS) and not (self.dtype is dtypes.string and isinstance(other, str | bytes)):
             return NotImplemented
         return function(other, self) if reflected else function(self, other)
 
     return method
 
 
+def _public(modules: Iterable[ModuleType]) -> dict[str, Any]:
+    return {name: getattr(module, name) for module in modules for name in module.__all__}
+
+
+def functions() -> dict[str, Any]:
+    """What the ops add to the package's top level."""
+    public = {name: op for name, op in _public([*_WITH_METHODS, creation, random]).items() if name not in _ONLY_METHODS}
+    distinct = {op for op in public.values() if inspect.isfunction(op)}
+    extended = {op: with_keywords(op, takes_out=op.__name__ in _WITH_OUT) for op in distinct}
+    return {name: extended.get(op, op) for name, op in public.items()}
+
+
 def _members() -> dict[str, Any]:
-    members = {name: getattr(module, name) for module in _WITH_METHODS for name in module.__all__}
-    for name in {name for module in _WITH_IN_PLACE for name in module.__all__} - _NOT_IN_PLACE:
+    members = {name: op for name, op in _public(_WITH_METHODS).items() if name not in _ONLY_FUNCTIONS}
+    for name in (_public(_WITH_IN_PLACE).keys() | _STATIC_ARGUMENTS) - _NOT_IN_PLACE:
         members[f"{name}_"] = writing.in_place(members[name], fused=name not in _STATIC_ARGUMENTS)
+    members = {name: with_keywords(op) for name, op in members.items()}
     for special, name in _OPERATORS.items():
         members[f"__{special}__"] = _operator(members[name])
         members[f"__r{special}__"] = _operator(members[name], reflected=True)
         members[f"__i{special}__"] = _operator(members[f"{name}_"])
     members |= {f"__{name}__": _operator(members[name]) for name in ("eq", "ne", "lt", "le", "gt", "ge", "matmul")}
-    members |= {name: getattr(joining, name) for name in ("chunk", "split", "unbind")}
     members |= {
         "__neg__": arithmetic.neg,
         "__pos__": lambda self: self,

@@ -1,0 +1,68 @@
+"""Primitives whose work NumPy does. A plan calls back into Python for them, so they suit `jit` and Graphs too."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autoflow.core import ir
+from autoflow.core.op import Op, Rule
+
+_Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(ctypes.c_size_t), *[ctypes.c_int64] * 3)
+"""A kernel's signature: its arguments, the range of items, and scratch memory."""
+
+
+class _Callback:
+    """A kernel that passes its contiguous operands to a function as arrays, and stores what that returns."""
+
+    def __init__(self, function: Callable[..., Any], views: Sequence[ir.View], results: int, settings: Any) -> None:
+        self._function, self._results, self._settings = function, results, settings
+        self._layouts = [(ctypes.c_char * (v.numel * v.dtype.itemsize), v.shape, v.dtype.numpy) for v in views]
+        self._errors: dict[int, Any] = {}
+        self.entry = _Entry(self._run)
+
+    def _run(self, addresses: Any, *_: int) -> int:
+        try:
+            arrays = [
+                np.ndarray(shape, dtype, memory.from_address(addresses[i]))
+                for i, (memory, shape, dtype) in enumerate(self._layouts)
+            ]
+            values = self._function(*arrays[self._results :], **self._settings)
+            for array, value in zip(arrays, values if isinstance(values, tuple) else [values], strict=False):
+                array[...] = value
+        except BaseException as error:  # ctypes would print it and carry on
+            self._errors[threading.get_ident()] = error
+            return 1
+        return 0
+
+    def fault(self, _: int) -> Exception:
+        return self._errors.pop(threading.get_ident())
+
+
+def numpy_op(
+    name: str,
+    infer: Callable[..., Any],
+    function: Callable[..., Any],
+    gradient: Rule | Sequence[Rule | None] | None = None,
+) -> Op:
+    """The op of `function(*arrays, **settings)`, which must neither keep nor change its arrays.
+
+    Operands share any leading dimensions, which are a batch. `infer` gives contiguous results.
+    """
+
+    def lower(builder: ir.Builder, *views: ir.View, **settings: Any) -> None:
+        results = views[: -len(builder.specs)]
+        operands = [builder.dense(view) for view in views[len(results) :]]
+        if any(result.numel for result in results):
+            callback = _Callback(function, [*results, *operands], len(results), settings)
+            address = ctypes.cast(callback.entry, ctypes.c_void_p).value or 0
+            reads, writes = [view.buffer for view in operands], [view.buffer for view in results]
+            # The fault keeps the callback alive, and keeps the launch on the thread that runs the plan.
+            arguments, positions = (*results, *operands), (builder.position,)
+            builder.add(ir.Launch(address, 1, arguments, reads, writes, 0, name, positions, callback.fault))
+
+    return Op(name, infer, lower, gradient)
