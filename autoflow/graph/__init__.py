@@ -1,7 +1,11 @@
 """Static graphs: build once, add gradients, and run in a Session with no Python per op."""
 
+from autoflow.autograd.node import GraphNode
+from autoflow.graph import copying
 from autoflow.graph.graph import Graph
 from autoflow.graph.operation import Operation, Output
-from autoflow.graph.session import Runner, Session
+from autoflow.graph.session import Run, Runner, RunOptions, Session, SessionConfig
 
-__all__ = ["Graph", "Operation", "Output", "Runner", "Session"]
+GraphNode.to_graph = copying.to_graph  # type: ignore[method-assign]
+
+__all__ = ["Graph", "Operation", "Output", "Run", "RunOptions", "Runner", "Session", "SessionConfig"]

@@ -3,19 +3,35 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import itertools
 import operator
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from autoflow.autograd.dispatch import as_operand
+from autoflow.autograd.dispatch import as_operand, call_for
 from autoflow.autograd.node import view_calls
 from autoflow.core import arrays, dtypes
+from autoflow.core.errors import ClosedError
 from autoflow.core.op import Call, Op
-from autoflow.core.sizes import Unknown
-from autoflow.core.spec import Role, Spec
+from autoflow.core.sizes import Unknown, known
+from autoflow.core.spec import NUMBERS, Role, Spec, dense_strides, strided
 from autoflow.core.state import local
 from autoflow.core.tensor import Origin, Tensor
-from autoflow.graph.operation import Operation, Output, Port
+from autoflow.graph.operation import (
+    CONSTANT,
+    IDENTITY,
+    SIZE,
+    UPDATED,
+    VARIABLE,
+    Operation,
+    Output,
+    Port,
+    rebuilt,
+    references,
+)
+from autoflow.graph.ranks import infer_for_any_rank, ranked
 from autoflow.nn.parameter import Parameter
 from autoflow.ops import writing
 from autoflow.ops.random import GeneratorState
@@ -24,12 +40,33 @@ from autoflow.ops.views import DETACH
 if TYPE_CHECKING:
     from autoflow.graph.graph import Graph
 
-PLACEHOLDER, CONSTANT, VARIABLE, ASSIGN = Op("placeholder"), Op("const"), Op("variable"), Op("assign")
-IDENTITY = Op("identity", gradient=lambda g: g)
-SIZE = Op("size")
-"""An unknown size as a number. Its one setting is that size."""
-
 _TYPES = {"matmul": "MatMul", "detach": "StopGradient"}
+
+
+class BuildError(ValueError, RuntimeError):
+    """An op does not suit its operands. Eager ops raise RuntimeError for that, and graphs ValueError."""
+
+
+def as_argument(operand: Any) -> Any:
+    """What an op's definition or gradient rule is given for one of an Operation's operands."""
+    if isinstance(operand, Port):
+        return Output.of(operand)
+    return None if operand is None else as_operand(operand, "graph")
+
+
+def as_list(results: Any) -> list[Any]:
+    """What an op returned, as a list."""
+    return [results] if isinstance(results, Tensor) else list(results or ())
+
+
+def _is_certain(spec: Spec | None) -> bool:
+    return spec is None or (ranked(spec) and known(*spec.shape))
+
+
+def _interned(spec: Spec | None) -> Spec | None:
+    if spec is None or spec in NUMBERS.values():
+        return spec
+    return strided(spec.shape, spec.dtype, dense_strides(spec.shape), spec.role)
 
 
 class Builder:
@@ -38,31 +75,69 @@ class Builder:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.operations: dict[str, Operation] = {}
-        self.prefix = ""
         self.lifted: dict[Tensor, Operation] = {}
-        """The variable that stands for each parameter or buffer in use."""
+        """The variable that stands for each parameter, buffer or generator in use."""
+        self.lock = threading.RLock()
+        self.closed = False
+        self._prefix = ""
+        self._sketching = False
         self._counts: dict[str, int] = {}
         self._buffers: set[Tensor] = set()
         self._effects: list[Operation] = []
         """Updates of variables that no result depends on yet."""
+        self._writes: dict[Operation, Operation] | None = None
+        """While a Module runs: the last update of each variable that it has changed."""
+
+    def require_open(self, op: object) -> None:
+        if self.closed:
+            raise ClosedError(f"{op}: this Graph has been closed: build another")
 
     @contextlib.contextmanager
-    def transaction(self, prefix: str | None = None) -> Iterator[None]:
+    def transaction(self, prefix: str | None = None, *, keep: bool = True) -> Iterator[None]:
         """Names inside start with `prefix`, and an exception takes back all that was added."""
-        count, effects, outer = len(self.operations), len(self._effects), self.prefix
-        self.prefix = outer if prefix is None else prefix
-        try:
-            yield
-        except BaseException:
-            while len(self.operations) > count:
-                self.operations.popitem()
-            del self._effects[effects:]
-            self.lifted = {tensor: variable for tensor, variable in self.lifted.items() if self._has(variable)}
-            raise
-        finally:
-            self.prefix = outer
+        with self.lock:
+            counts, effects, outer = (len(self.operations), len(self.lifted)), list(self._effects), self._prefix
+            self._prefix = outer if prefix is None else prefix
+            try:
+                yield
+            except BaseException:
+                keep = False
+                raise
+            finally:
+                self._prefix = outer
+                if not keep:
+                    self._effects = effects
+                    for table, count in zip((self.operations, self.lifted), counts, strict=True):
+                        while len(table) > count:
+                            table.popitem()
 
-    def _has(self, operation: Operation) -> bool:
+    @contextlib.contextmanager
+    def sketch(self) -> Iterator[None]:
+        """Inside, every op is added and none is computed. All of them are taken back at the end."""
+        state = local.state
+        with self.transaction("(sketch)/", keep=False):
+            outer = state.interceptor, state.grad_enabled, self._sketching, self._writes
+            state.interceptor, state.grad_enabled, self._sketching, self._writes = self, True, True, None
+            try:
+                yield
+            finally:
+                state.interceptor, state.grad_enabled, self._sketching, self._writes = outer
+
+    def since(self, count: int) -> list[Operation]:
+        """The operations that have been added since there were `count`."""
+        return list(itertools.islice(reversed(self.operations.values()), len(self.operations) - count))[::-1]
+
+    def expand(
+        self, operation: Operation, params: tuple[Any, ...] | None = None
+    ) -> tuple[list[Output], list[Operation]]:
+        """In a sketch: a composite's results as its definition computes them, and the operations that do so."""
+        op, count = operation.call.op, len(self.operations)
+        assert op.definition is not None
+        settings = op.settings(operation.call.params if params is None else params)
+        results = as_list(op.definition(*map(as_argument, operation.operands), **settings))
+        return [self.as_output(result, op) for result in results], self.since(count)
+
+    def has(self, operation: Operation) -> bool:
         return self.operations.get(operation.name) is operation
 
     def _unused_name(self, stem: str) -> str:
@@ -74,28 +149,40 @@ class Builder:
 
     def create(
         self, op: Op, operands: Sequence[Any], params: tuple[Any, ...], outputs: Spec | Sequence[Spec],
-        name: str | None = None, after: Sequence[Operation] = (),
+        name: str | None = None, after: Sequence[Operation] = (), kind: str | None = None,
     ) -> Operation:  # fmt: skip
         """Add one operation. Its operands are Outputs, numbers or None."""
-        if name in self.operations:
-            raise ValueError(f"{op}: the graph has an operation named {name!r} already: choose another name")
-        kind = _TYPES.get(op.name) or op.name.title().replace("_", "")
+        if name is not None and (not isinstance(name, str) or not name or ":" in name):
+            raise ValueError(f"{op}: {name!r} cannot name an operation: give some text without a colon")
+        if any(isinstance(part, Port) and not self.has(part.operation) for part in references(params)):
+            raise ValueError(f"{op}: a size comes from another graph: build all of a computation in one Graph")
+        kind = kind or _TYPES.get(op.name) or op.name.title().replace("_", "")
         call = Call(op, params, [None if operand is None else operand._spec for operand in operands], outputs)
-        wired = [self.port_of(x) if isinstance(x, Output) else None if x is None else x.item() for x in operands]
-        operation = Operation(self.graph, name or self._unused_name(self.prefix + kind), kind, call, wired, after)
-        self.operations[operation.name] = operation
+        wired = [self.port_of(x) if isinstance(x, Output) else None if x is None else x._data.address for x in operands]
+        with self.lock:
+            if not self._sketching:
+                self.require_open(op)
+            if name in self.operations:
+                raise ValueError(f"{op}: the graph has an operation named {name!r} already: choose another name")
+            name = name or self._unused_name(self._prefix + kind)
+            operation = self.operations[name] = Operation(self.graph, name, kind, call, wired, after)
         return operation
 
-    def with_value(self, op: Op, value: Tensor, name: str | None = None) -> Operation:
+    def with_value(self, op: Op, value: Tensor, name: str | None = None, after: Sequence[Operation] = ()) -> Operation:
+        """A constant or a variable that holds a copy of `value`."""
+        if isinstance(value, Output):
+            raise TypeError(f"{op}: {value!r} has no value yet: give a number, nested lists, an array or a tensor")
         copy = arrays.copy_of(arrays.peek(value))
-        operation = self.create(op, (), (), Spec(copy.shape, copy.dtype, copy._spec.strides, value._spec.role), name)
+        role = max(value._spec.role, Role.WEAK)
+        operation = self.create(op, (), (), Spec(copy.shape, copy.dtype, copy._spec.strides, role), name, after)
         operation.value = copy
         return operation
 
     def variable_for(self, tensor: Tensor) -> Output:
-        if tensor not in self.lifted:
-            self.lifted[tensor] = self.with_value(VARIABLE, tensor)
-        return self.lifted[tensor].output()
+        with self.lock:
+            if tensor not in self.lifted:
+                self.lifted[tensor] = self.with_value(VARIABLE, tensor)
+            return self.lifted[tensor].output()
 
     def generators(self) -> set[Operation]:
         """The variables that hold the state of random generators."""
@@ -112,7 +199,9 @@ class Builder:
         if isinstance(tensor, Output) or tensor._spec.role == Role.NUMBER:
             return tensor
         if self._is_state(tensor) or (tensor.requires_grad and tensor.is_leaf):
-            return self.variable_for(tensor)
+            variable = self.variable_for(tensor)
+            write = self._writes and self._writes.get(variable.op)
+            return self.create(UPDATED, (variable,), (), variable._spec, after=[write]).output() if write else variable
         if tensor._origin is not None and (tensor.requires_grad or self._is_state(tensor._origin.base)):
             return writing.viewed(self.lift(tensor._origin.base, op), view_calls(tensor._origin))
         if tensor.requires_grad:
@@ -122,103 +211,141 @@ class Builder:
             )
         return self.with_value(CONSTANT, tensor).output()
 
-    def port_of(self, output: Output) -> Port:
+    def as_output(self, value: Any, op: object) -> Output:
+        """`lift`, with a constant for a number too."""
+        lifted = self.lift(value, op)
+        return lifted if isinstance(lifted, Output) else self.create(IDENTITY, (lifted,), (), _weak(lifted)).output()
+
+    def port_of(self, output: Tensor) -> Port:
         """What an Output stands for now. A view whose base has been written is first taken again."""
+        assert isinstance(output, Output)
+        if not self.has(output._port.operation):
+            raise ValueError(f"{output._port.name} is not part of this graph: build all of a computation in one Graph")
         origin = output._origin
-        if origin is not None and origin.seen is not (seen := self.port_of(origin.base)):  # type: ignore[arg-type]
+        if origin is not None and origin.seen is not (seen := self.port_of(origin.base)):
             output._port = writing.viewed(origin.base, view_calls(origin))._port
             output._origin = origin._replace(seen=seen)
-        if not self._has(output._port.operation):
-            raise ValueError(f"{output._port.name} is not part of this graph: build all of a computation in one Graph")
         return output._port
 
     def size_as_output(self, size: Unknown) -> Output:
-        dtype = dtypes.float64 if size.function is operator.truediv else dtypes.int64
-        return self.create(SIZE, (), (size,), Spec((), dtype, (), Role.WEAK)).output()
+        return self.create(SIZE, (), (size,), Spec((), _dtype_of_size(size), (), Role.WEAK)).output()
 
     def intercept(self, op: Op, operands: Sequence[Any], params: tuple[Any, ...]) -> Any:
         """Inside a Module, work on parameters, buffers and generators alone belongs to the graph too."""
-        return self.add(op, operands, params) if any(map(self._is_state, operands)) else None
+        return self.add(op, operands, params) if self._sketching or any(map(self._is_state, operands)) else None
 
-    def _capture(self, function: Callable[[], Any]) -> Any:
-        """Call a function with this builder intercepting. Its results will need the updates that it made."""
+    @contextlib.contextmanager
+    def _intercepting(self) -> Iterator[None]:
         state = local.state
-        if state.interceptor is self:
-            return function()
-        outer, state.interceptor = state.interceptor, self
-        try:
-            with self.transaction():
-                result = function()
-        finally:
-            state.interceptor = outer
-        effects, count = self._effects, len(self.operations)
-        result = self._after(result, effects) if effects else result
-        if len(self.operations) > count:
-            self._effects = []
-        return result
+        with self.transaction():
+            outer, state.interceptor = state.interceptor, self
+            try:
+                yield
+            except RuntimeError as error:
+                raise BuildError(str(error)) if type(error) is RuntimeError else error from None
+            finally:
+                state.interceptor = outer
+
+    def call_module(self, module: Any, call: Callable[[], Any]) -> Any:
+        """Run a Module. Its results will need the updates of buffers that it made."""
+        with self._intercepting():
+            outer, pending = self._writes, len(self._effects)
+            if outer is None:
+                self._buffers.update(module.buffers())
+                self._writes = {}
+            try:
+                result = call()
+            finally:
+                self._writes = outer
+            count = len(self.operations)
+            if effects := self._effects[pending:]:
+                result = self._after(result, effects)
+            if len(self.operations) > count:
+                del self._effects[pending:]
+            return result
 
     def _after(self, result: Any, effects: Sequence[Operation]) -> Any:
         if isinstance(result, Output):
             return self.create(IDENTITY, (result,), (), result._spec, after=effects).output()
         if isinstance(result, dict):
             return {key: self._after(part, effects) for key, part in result.items()}
-        return (
-            rebuilt(result, [self._after(part, effects) for part in result])
-            if isinstance(result, tuple | list)
-            else result
-        )
-
-    def call_module(self, module: Any, call: Callable[[], Any]) -> Any:
-        if local.state.interceptor is not self:
-            self._buffers.update(module.buffers())
-        return self._capture(call)
+        if isinstance(result, tuple | list):
+            return rebuilt(result, [self._after(part, effects) for part in result])
+        return result
 
     def add(self, op: Op, operands: Sequence[Any], params: tuple[Any, ...]) -> Any:
-        try:
-            return self._capture(lambda: self._add(op, operands, params))
-        except RuntimeError as error:
-            raise BuildError(str(error)) from None
+        """Add the operation for an op, and return its Outputs in the form in which the op returns tensors."""
+        with self._intercepting():
+            if op is writing.WRITE and isinstance(operands[0], Output):
+                self._rebind(operands[0], self.lift(operands[1], op))
+                return ()
+            writes = {*op.writes, *(i for i, operand in enumerate(operands) if isinstance(operand, GeneratorState))}
+            lifted = [
+                operand if operand is None else self._target(operand, op) if i in writes else self.lift(operand, op)
+                for i, operand in enumerate(operands)
+            ]
+            outputs = self._infer(op, lifted, params)
+            # Outside a Module, an update belongs to the next result, as batch_norm's do.
+            after, self._effects = (self._effects, []) if outputs and self._writes is None else ([], self._effects)
+            operation = self.create(op, lifted, params, outputs, after=after)
+            operation.call.writes = tuple(sorted(writes))
+            operation.passes_gradient &= local.state.grad_enabled
+            if not operation.num_outputs:
+                self._effects.append(operation)
+                if self._writes is not None:
+                    self._writes.update(dict.fromkeys(operation.written, operation))
+            if operation.call.single is None:
+                return tuple(map(operation.output, range(operation.num_outputs)))
+            result = operation.output()
+            if op.offset is not None and op is not DETACH:
+                origin = lifted[0]._origin
+                base = lifted[0] if origin is None else origin.base
+                result._origin = Origin(base, origin, operation.call, self.port_of(base))
+            return result
 
-    def _add(self, op: Op, operands: Sequence[Any], params: tuple[Any, ...]) -> Any:
-        if op is writing.WRITE and isinstance(operands[0], Output):
-            self._rebind(operands[0], self.lift(operands[1], op))
-            return ()
-        for target in (operands[index] for index in op.writes):
-            if op is writing.WRITE and not self._is_state(target):
-                raise ValueError(
-                    "write: cannot store an Output in a plain tensor: use cat(), or new_zeros() on an Output"
-                )
-            if not isinstance(target, Output):
-                self.variable_for(target)
-        lifted = [None if operand is None else self.lift(operand, op) for operand in operands]
-        if op.definition is not None and not op.writes:
-            return op.definition(*lifted, **op.settings(params))
-        outputs = op.infer(*(x if x is None else x._spec for x in lifted), **op.settings(params)) if op.infer else ()
-        operation = self.create(op, lifted, params, outputs)
-        operation.passes_gradient &= local.state.grad_enabled
-        if not operation.num_outputs:
-            self._effects.append(operation)
-        result = operation.results()
-        if op.offset is not None and op is not DETACH:
-            origin = lifted[0]._origin  # type: ignore[union-attr]
-            base = lifted[0] if origin is None else origin.base
-            result._origin = Origin(base, origin, operation.call, self.port_of(base))  # type: ignore[arg-type]
-        return result
+    def _target(self, operand: Tensor, op: Op) -> Output:
+        """The variable that an op updates."""
+        if not isinstance(operand, Output) and (op is not writing.WRITE or self._is_state(operand)):
+            return self.variable_for(operand)
+        if not isinstance(operand, Output):
+            raise ValueError(f"{op}: cannot store an Output in a plain tensor: use cat(), or new_zeros() on an Output")
+        if operand.op.call.op is not VARIABLE and not self._sketching:
+            raise ValueError(
+                f"{op}: cannot update {operand.name}, which is no variable: pass a whole buffer or variable"
+            )
+        return operand
+
+    def _infer(self, op: Op, operands: Sequence[Any], params: tuple[Any, ...]) -> Any:
+        specs = [None if operand is None else operand._spec for operand in operands]
+        if op.definition is None:
+            infer = functools.partial(op.infer, **op.settings(params)) if op.infer else lambda *_: ()
+            return infer(*specs) if ranked(*specs) else infer_for_any_rank(self.graph, infer, specs)
+        if all(map(_is_certain, specs)) and not any(references(params)):
+            call = call_for(op, list(map(_interned, specs)), params)
+            return call.single or call.outputs
+        with self.sketch():
+            # Fresh Outputs, since a definition that writes to an operand rebinds it.
+            aliases = [Output.of(self.port_of(x)) if isinstance(x, Output) else x for x in operands]
+            results = op.definition(*aliases, **op.settings(params))
+        return results._spec if isinstance(results, Tensor) else [result._spec for result in as_list(results)]
 
     def _rebind(self, target: Output, source: Tensor) -> None:
         """A write to an Output makes its base stand for a new value."""
         writing.WRITE.infer(target._spec, source._spec)  # type: ignore[misc]
-        base = target if target._origin is None else target._origin.base
-        if base.op.call.op is VARIABLE:
+        base: Any = target if target._origin is None else target._origin.base
+        if base.op.call.op in (VARIABLE, UPDATED) and not self._sketching:
             raise ValueError(f"write: cannot change the variable {base.op.name} in place: use graph.assign()")
         values = self.lift(source.to(target.dtype), "write").expand(target.shape)
-        base._port = self.port_of(writing.overwritten(base, view_calls(target._origin), values))  # type: ignore[arg-type]
+        base._port = self.port_of(writing.overwritten(base, view_calls(target._origin), values))
 
 
-class BuildError(ValueError, RuntimeError):
-    """An op does not suit its operands. Eager ops raise RuntimeError for that, and graphs ValueError."""
+def _weak(number: Tensor) -> Spec:
+    return Spec((), number.dtype, (), Role.WEAK)
 
 
-def rebuilt(model: Sequence[Any], parts: list[Any]) -> Any:
-    """A list, tuple or named tuple like `model`."""
-    return type(model)(*parts) if hasattr(model, "_fields") else type(model)(parts)  # type: ignore[call-arg]
+def _dtype_of_size(size: object) -> dtypes.DType:
+    """Arithmetic on sizes gives a float once it divides, or meets a float."""
+    if not isinstance(size, Unknown):
+        return dtypes.float64 if isinstance(size, float) else dtypes.int64
+    is_float = size.function is operator.truediv or dtypes.float64 in map(_dtype_of_size, size.arguments)
+    return dtypes.float64 if is_float else dtypes.int64

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 from autoflow.core import dtypes
 from autoflow.core.dtypes import DType
 from autoflow.core.op import Op
-from autoflow.core.sizes import Unknown, as_size, differ
-from autoflow.core.spec import dense
+from autoflow.core.sizes import Unknown
 from autoflow.core.tensor import Tensor
-from autoflow.graph import gradients
-from autoflow.graph.building import ASSIGN, CONSTANT, IDENTITY, PLACEHOLDER, VARIABLE, Builder
-from autoflow.graph.operation import Operation, Output
+from autoflow.graph import drawing, gradients
+from autoflow.graph.building import Builder
+from autoflow.graph.operation import ASSIGN, CONSTANT, IDENTITY, PLACEHOLDER, VARIABLE, Operation, Output
+from autoflow.graph.ranks import declared, disagree
 from autoflow.ops.creation import as_tensor
 
 
@@ -30,6 +30,7 @@ class Graph:
 
     def __init__(self) -> None:
         self._builder = Builder(self)
+        self._backward: set[Operation] = set()
 
     def _add(self, op: Op, operands: Sequence[Any], params: tuple[Any, ...]) -> Any:
         return self._builder.add(op, operands, params)
@@ -37,12 +38,10 @@ class Graph:
     def _size_as_output(self, size: Unknown) -> Output:
         return self._builder.size_as_output(size)
 
-    def placeholder(self, name: str, dtype: DType, shape: Sequence[int | None]) -> Output:
-        """A value that each run is fed. A size of None may differ from run to run."""
-        sizes: list[Any] = [Unknown(self, int, ()) if size is None else as_size(size) for size in shape]
-        return self._builder.create(
-            PLACEHOLDER, (), (), dense(sizes, dtypes.checked(dtype, "placeholder")), name
-        ).output()
+    def placeholder(self, name: str, dtype: DType, shape: Sequence[int | None] | None = None) -> Output:
+        """A value that each run is fed. A size of None may differ from run to run; with no shape, so may the rank."""
+        spec = declared(self, dtypes.checked(dtype, "placeholder"), shape)
+        return self._builder.create(PLACEHOLDER, (), (), spec, name).output()
 
     def constant(self, value: Any, name: str | None = None) -> Output:
         """A copy of a number, nested lists, an array or a tensor."""
@@ -77,17 +76,20 @@ class Graph:
             source = self._builder.lift(
                 as_tensor(value, None if isinstance(value, Tensor) else variable.dtype), "assign"
             )
-            if differ(source.shape, variable.shape) or source.dtype is not variable.dtype:
+            if disagree(source._spec, variable._spec):
                 raise ValueError(f"assign: {variable.op.name} is {variable._spec} and cannot hold a {source._spec}")
             return self._builder.create(ASSIGN, (variable, source), (), variable._spec, name).output()
 
     def operation(self, name: str) -> Operation | None:
         """The operation with a name, or None."""
+        self._builder.require_open("operation")
         return self._builder.operations.get(name)
 
     def operations(self) -> Iterator[Operation]:
         """Every operation, in the order in which they were added."""
-        return iter(list(self._builder.operations.values()))
+        self._builder.require_open("operations")
+        with self._builder.lock:
+            return iter(list(self._builder.operations.values()))
 
     def add_gradients(
         self,
@@ -106,17 +108,39 @@ class Graph:
         seeds = [None] * len(ys) if dx is None else _outputs("dx", dx)
         if len(seeds) != len(ys):
             raise ValueError(f"add_gradients: got {len(seeds)} dx for {len(ys)} y: give one each")
-        with self._builder.transaction(self._unused_prefix(prefix) + "/"):
-            return gradients.add_gradients(self._builder, ys, xs, seeds)
+        self._builder.require_open("add_gradients")
+        with self._builder.lock, self._builder.transaction(self._unused_prefix(prefix) + "/"):
+            count = len(self._builder.operations)
+            results = gradients.add_gradients(self._builder, ys, xs, seeds)
+            self._backward.update(self._builder.since(count))
+        return results
 
     addGradients = add_gradients
 
     def _unused_prefix(self, prefix: str | None) -> str:
         names = self._builder.operations
         if prefix:
+            if ":" in prefix:
+                raise ValueError(f"add_gradients: the prefix {prefix!r} cannot start a name: leave out the colon")
             if prefix in names or any(name.startswith(f"{prefix}/") for name in names):
                 raise ValueError(f"add_gradients: the prefix {prefix!r} is in use: choose another")
             return prefix
         taken = {name.partition("/")[0] for name in names}
         candidates = itertools.chain(["gradients"], (f"gradients_{number}" for number in itertools.count(1)))
         return next(candidate for candidate in candidates if candidate not in taken)
+
+    def to_dot(self) -> str:
+        """The graph in Graphviz's DOT language, with forward ops in blue and backward ones in orange."""
+        return drawing.to_dot(list(self.operations()), self._backward)
+
+    def close(self) -> None:
+        """Allow no more operations and no new Sessions. Those that are open keep working."""
+        with self._builder.lock:
+            self._builder.closed = True
+
+    def __enter__(self) -> Self:
+        self._builder.require_open("with")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

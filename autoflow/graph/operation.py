@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from autoflow.core.op import Call, Op
@@ -10,9 +11,30 @@ from autoflow.core.sizes import Unknown, known
 from autoflow.core.spec import Spec, dense_strides
 from autoflow.core.storage import Storage
 from autoflow.core.tensor import Proxy, Tensor, wrap
+from autoflow.graph.ranks import Unranked
 
 if TYPE_CHECKING:
     from autoflow.graph.graph import Graph
+
+PLACEHOLDER, CONSTANT, VARIABLE, ASSIGN = Op("placeholder"), Op("const"), Op("variable"), Op("assign")
+IDENTITY = Op("identity", gradient=lambda g: g)
+SIZE = Op("size")
+"""An unknown size as a number. Its one setting is that size."""
+UPDATED = Op("updated", gradient=lambda g: g)
+"""A variable as the writes so far in a run have left it: what a Module reads from a buffer that it has changed."""
+
+_serials = itertools.count()
+
+
+class Inlined(Op):
+    """A composite that exists only in graphs. A run traces its definition in place, so its results may be views."""
+
+    def __init__(
+        self, name: str, definition: Callable[..., Any], *, differentiable: bool = True, reads_values: bool = True
+    ) -> None:
+        super().__init__(name, definition=definition, differentiable=differentiable and reads_values)
+        self.reads_values = reads_values
+        """False if the results depend on the operands' shapes alone."""
 
 
 class Port(NamedTuple):
@@ -30,21 +52,41 @@ class Port(NamedTuple):
         return f"{self.operation.name}:{self.number}"
 
 
+class Static(NamedTuple):
+    """A setting that is a port's value, as Python numbers in nested lists. A plan is made for one such value."""
+
+    port: Port
+
+
 def dimension(tensor: Tensor, axis: int) -> int:
     return tensor.shape[axis]
 
 
-def ports_in(value: Any) -> Iterator[Port]:
-    """The ports whose shapes the unknown sizes in a setting are worked out from."""
-    if isinstance(value, Port):
-        yield value
-    elif isinstance(value, tuple | Unknown):
-        for part in value.arguments if isinstance(value, Unknown) else value:
-            yield from ports_in(part)
+def references(setting: Any) -> Iterator[Port | Static]:
+    """The ports whose shapes, and the statics whose values, a setting is worked out from."""
+    if isinstance(setting, Port | Static):
+        yield setting
+    elif isinstance(setting, tuple | Unknown):
+        for part in setting.arguments if isinstance(setting, Unknown) else setting:
+            yield from references(part)
+
+
+def rebuilt(model: Sequence[Any], parts: list[Any]) -> Any:
+    """A list, tuple or named tuple like `model`."""
+    return type(model)(*parts) if hasattr(model, "_fields") else type(model)(parts)  # type: ignore[call-arg]
+
+
+def substituted(setting: Any, replace: Callable[[Port | Static | Unknown], Any]) -> Any:
+    """Settings or operands, with something else in place of each port, static and unknown size."""
+    if isinstance(setting, Port | Static | Unknown):
+        return replace(setting)
+    if isinstance(setting, tuple):
+        return rebuilt(setting, [substituted(part, replace) for part in setting])
+    return setting
 
 
 class Operation:
-    """A node of a Graph."""
+    """A node of a Graph, with a `name` and a `type`."""
 
     def __init__(
         self,
@@ -56,6 +98,8 @@ class Operation:
         control_inputs: Sequence[Operation],
     ) -> None:
         self.graph, self.name, self.type, self.call = graph, name, type, call
+        self.serial = next(_serials)
+        """Higher than that of everything that the operation depends on."""
         self.operands = tuple(operands)
         """A Port, a Python number or None for each operand of the call."""
         self.control_inputs = tuple(control_inputs)
@@ -63,12 +107,16 @@ class Operation:
         self.passes_gradient = call.op.differentiable
         self.value: Tensor | None = None
         """A constant's value, or a variable's initial one."""
+        self.attributes: Mapping[str, Any] | None = None
+        """TensorFlow's attributes, if the operation is one of TensorFlow's."""
         call.outputs = tuple(self._symbolic(spec, number) for number, spec in enumerate(call.outputs))
         call.single = call.single and call.outputs[0]
         self._outputs: dict[int, Output] = {}
 
     def _symbolic(self, spec: Spec, number: int) -> Spec:
         """A spec that no cached call matches, whose unknown sizes are read from this result when the graph runs."""
+        if isinstance(spec, Unranked):
+            return spec
         shape = tuple(
             size if known(size) else Unknown(self.graph, dimension, (Port(self, number), axis), like=size)
             for axis, size in enumerate(spec.shape)
@@ -77,11 +125,21 @@ class Operation:
 
     @property
     def ports(self) -> list[Port]:
-        """What this operation reads the values of."""
+        """The operands that other operations produce."""
         return [operand for operand in self.operands if isinstance(operand, Port)]
 
     @property
+    def results(self) -> list[Port]:
+        return [Port(self, number) for number in range(self.num_outputs)]
+
+    @property
+    def written(self) -> list[Operation]:
+        """The variables that this operation changes."""
+        return [self.operands[index].operation for index in ((0,) if self.call.op is ASSIGN else self.call.writes)]
+
+    @property
     def inputs(self) -> tuple[Output, ...]:
+        """The Outputs that this operation reads."""
         return tuple(port.operation.output(port.number) for port in self.ports)
 
     @property
@@ -97,36 +155,64 @@ class Operation:
             output = self._outputs[index] = Output.of(port)
         return output
 
-    def results(self) -> Any:
-        """The Outputs, in the form in which the op returns tensors."""
-        return self.output() if self.call.single else tuple(map(self.output, range(self.num_outputs)))
-
     def __repr__(self) -> str:
         return f"<Operation {self.name!r} type={self.type}>"
 
 
+def in_order(roots: Iterable[Operation], parents: Callable[[Operation], Iterable[Operation]]) -> list[Operation]:
+    """Some operations and all their ancestors, in the order in which they were added."""
+    found = list(dict.fromkeys(roots))
+    seen = set(found)
+    for operation in found:
+        for parent in parents(operation):
+            if parent not in seen:
+                seen.add(parent)
+                found.append(parent)
+    return sorted(found, key=lambda operation: operation.serial)
+
+
+def needed(ports: Iterable[Port], targets: Iterable[Operation] = (), fed: Collection[Port] = ()) -> list[Operation]:
+    """What must run to give some ports and reach some targets. A fed port cuts off what lies above it."""
+
+    def makers(ports: Iterable[Port], targets: Iterable[Operation]) -> list[Operation]:
+        unfed = (target for target in targets if not target.results or any(p not in fed for p in target.results))
+        return [*(port.operation for port in ports if port not in fed), *unfed]
+
+    def parents(operation: Operation) -> list[Operation]:
+        read = (part if isinstance(part, Port) else part.port for part in references(operation.call.params))
+        return makers((*operation.ports, *read), operation.control_inputs)
+
+    return in_order(makers(ports, targets), parents)
+
+
 class Output(Proxy):
-    """A tensor in a Graph. It has a shape and a dtype but no value, and any op on it adds to the graph."""
+    """A tensor in a Graph. It has a shape and a dtype but no value, and any op on it adds to the graph.
+
+    A size that is unknown until the graph is fed equals None, and so does a shape of unknown rank.
+    """
 
     __slots__ = ()
     _port: Port
 
     @classmethod
     def of(cls, port: Port) -> Output:
-        output = wrap(port.spec, Storage(), cls)
+        output: Any = wrap(port.spec, Storage(), cls)
         output._port = port
         return output
 
     @property
     def op(self) -> Operation:
+        """The operation that produces this value."""
         return self._current().operation
 
     @property
     def index(self) -> int:
+        """Which of that operation's outputs it is."""
         return self._current().number
 
     @property
     def name(self) -> str:
+        """The operation's name and the index, as in "loss:0"."""
         return self._current().name
 
     def _current(self) -> Port:
@@ -139,7 +225,7 @@ class Output(Proxy):
         return self._port.operation.graph._builder.call_module(module, call)
 
     def __repr__(self) -> str:
-        return f"<Output {self.name!r} shape={self.shape} dtype={self.dtype}>"
+        return f"<Output {self._port.name!r} shape={self.shape} dtype={self.dtype}>"
 
     def __format__(self, format_spec: str) -> str:
         return repr(self)

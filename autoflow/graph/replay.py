@@ -2,120 +2,173 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from autoflow.autograd.dispatch import apply, apply_view, as_operand
 from autoflow.compiler.tracing import trace
+from autoflow.core import arrays
 from autoflow.core.op import Call, Op
 from autoflow.core.sizes import Unknown
 from autoflow.core.spec import Spec, strided
+from autoflow.core.state import local
 from autoflow.core.tensor import Tensor, wrap
-from autoflow.graph.building import ASSIGN, CONSTANT, IDENTITY, PLACEHOLDER, SIZE, VARIABLE, rebuilt
-from autoflow.graph.operation import Operation, Port, ports_in
+from autoflow.graph.building import as_list
+from autoflow.graph.operation import (
+    ASSIGN,
+    CONSTANT,
+    IDENTITY,
+    PLACEHOLDER,
+    SIZE,
+    UPDATED,
+    VARIABLE,
+    Inlined,
+    Operation,
+    Port,
+    Static,
+    in_order,
+    needed,
+    references,
+    substituted,
+)
+from autoflow.graph.ranks import disagree
 
 _RUN = Op("run")
 
 
-class Prepared(NamedTuple):
+@contextlib.contextmanager
+def computing_now() -> Iterator[None]:
+    """Inside, ops run at once, whatever was recording or intercepting them."""
+    state = local.state
+    outer, state.recording, state.interceptor = (state.recording, state.interceptor), None, None
+    try:
+        yield
+    finally:
+        state.recording, state.interceptor = outer
+
+
+def _read_by_value(operation: Operation) -> list[Port]:
+    op = operation.call.op
+    return [] if isinstance(op, Inlined) and not op.reads_values else operation.ports
+
+
+def _with_role(value: Tensor, declared: Spec) -> Tensor:
+    return wrap(strided(value.shape, value.dtype, value._spec.strides, declared.role), value._data)
+
+
+class Traced(NamedTuple):
     call: Call
-    """Takes the feeds and then the variables, and returns the fetches."""
-    variables: list[Operation]
+    """Takes the feeds and then the variables. Returns the fetches, and then each changed variable's next value."""
+    owners: list[list[str]]
+    """For each of its program's instructions: the operation that it is part of, and those that only view its result."""
 
 
-def _needed(wanted: Iterable[Operation], fed: Collection[Port]) -> list[Operation]:
-    """The operations that must run, each after all that it waits for. A fed port cuts off what lies above it."""
-    ordered: dict[Operation, bool] = {}
-    waiting = [(operation, False) for operation in reversed(list(wanted))]
-    while waiting:
-        operation, expanded = waiting.pop()
-        if expanded:
-            ordered[operation] = True
-        elif operation not in ordered:
-            ports = [port for port in (*operation.ports, *ports_in(operation.call.params)) if port not in fed]
-            if operation.call.op is ASSIGN or operation.call.writes:
-                ports.append(operation.operands[0])  # its variable, even if reads of that are fed
-            earlier = [*(port.operation for port in ports), *operation.control_inputs]
-            waiting += [(operation, True), *((other, False) for other in reversed(earlier))]
-    return list(ordered)
+class Schedule:
+    """What a run does, whatever the shapes."""
+
+    def __init__(self, feeds: Sequence[Port], fetches: Sequence[Port], targets: Sequence[Operation]) -> None:
+        self.feeds, self.fetches, fed = feeds, fetches, set(feeds)
+        self.operations = needed(fetches, targets, fed)
+        if missing := [repr(op.name) for op in self.operations if op.call.op is PLACEHOLDER]:
+            raise ValueError(f"run: the placeholder {' and '.join(missing)} is needed but was not fed: feed() it")
+        self.changed = list(dict.fromkeys(variable for op in self.operations for variable in op.written))
+        self.variables = list(dict.fromkeys([op for op in self.operations if op.call.op is VARIABLE] + self.changed))
+
+        statics = {
+            part.port for op in self.operations for part in references(op.call.params) if isinstance(part, Static)
+        }
+        self.early = set(
+            in_order(
+                (port.operation for port in statics - fed),
+                lambda operation: (port.operation for port in _read_by_value(operation) if port not in fed),
+            )
+        )
+        """The operations that decide a shape or an axis. They are computed while the plan is made."""
+        for operation in self.early:
+            if operation.written or operation.call.op is UPDATED:
+                raise ValueError(f"run: a shape or an axis depends on {operation.name}, which changes state: feed() it")
+            statics.update(_read_by_value(operation))
+        decides = [port in statics for port in feeds] + [variable in self.early for variable in self.variables]
+        self.decisive = [position for position, flag in enumerate(decides) if flag]
+        """Which of the feeds and variables they read. A plan is for one value of each of these."""
+
+    def trace(self, inputs: Sequence[Tensor]) -> Traced:
+        """The call for the specs of these feeds and variables."""
+        owners: list[list[str]] = []
+
+        def run(*traced: Tensor) -> list[Tensor]:
+            tensors = list(traced)
+            for position in self.decisive:
+                with computing_now():
+                    tensors[position] = arrays.copy_of(arrays.peek(inputs[position]))
+            fed = {port: _with_role(value, port.spec) for port, value in zip(self.feeds, tensors, strict=False)}
+            replay = _Replay(fed, dict(zip(self.variables, tensors[len(fed) :], strict=True)))
+            calls, latest = local.state.recording.calls, {}  # type: ignore[union-attr]
+            for operation in self.operations:
+                with computing_now() if operation in self.early else contextlib.nullcontext():
+                    replay.run(operation)
+                if len(calls) > len(owners):
+                    latest[operation] = [operation.name]
+                    owners.extend([latest[operation]] * (len(calls) - len(owners)))
+                elif operation.ports and (source := operation.ports[-1].operation) in latest:
+                    latest[operation] = latest[source]
+                    latest[source].append(operation.name)
+            results = [replay.values[port] for port in self.fetches]
+            results += [replay.updates[variable].contiguous() for variable in self.changed]
+            return [result.to(result.dtype) for result in results]
+
+        call = trace(_RUN, (), [tensor._spec for tensor in inputs], run)
+        assert not call.writes, "a composite overwrites an operand that its `writes` does not name"
+        return Traced(call, owners)
 
 
 class _Replay:
     def __init__(self, fed: Mapping[Port, Tensor], variables: Mapping[Operation, Tensor]) -> None:
         self.values, self.variables = dict(fed), variables
         self.updates: dict[Operation, Tensor] = {}
-        """Each changed variable's next value, in memory of its own."""
+        """Each changed variable's next value."""
 
-    def resolved(self, value: Any) -> Any:
-        """A setting or an operand, with values in place of ports and numbers in place of unknown sizes."""
-        if isinstance(value, Port):
-            return self.values[value]
-        if isinstance(value, Unknown):
-            return value.function(*map(self.resolved, value.arguments))
-        return rebuilt(value, list(map(self.resolved, value))) if isinstance(value, tuple) else value
+    def _resolved(self, part: Port | Static | Unknown) -> Any:
+        if isinstance(part, Unknown):
+            return part.function(*substituted(part.arguments, self._resolved))
+        if isinstance(part, Port):
+            return self.values[part]
+        with computing_now():
+            return self.values[part.port].tolist()
 
     def run(self, operation: Operation) -> None:
         try:
-            results = self._results(operation)
-        except RuntimeError as error:
-            raise ValueError(f"run: {operation.name} does not suit what was fed: {error}") from None
-        for number, result in enumerate([results] if isinstance(results, Tensor) else results):
-            self.values.setdefault(Port(operation, number), result)
+            results = as_list(self._results(operation))
+        except (RuntimeError, IndexError, ValueError) as error:
+            raise ValueError(f"run: {operation.name} ({operation.type}) cannot take its inputs: {error}") from None
+        for port, result in zip(operation.results, results, strict=True):
+            # Promotion counts a 0-d operand for less, so a rank that was unknown may have changed a dtype.
+            self.values.setdefault(port, result if result.dtype is port.spec.dtype else result.to(port.spec.dtype))
 
     def _results(self, operation: Operation) -> Any:
-        op, operands, params = (
-            operation.call.op,
-            list(self.resolved(operation.operands)),
-            self.resolved(operation.call.params),
-        )
-        if op is PLACEHOLDER:
-            if Port(operation, 0) not in self.values:
-                raise ValueError(f"run: the placeholder {operation.name!r} is needed but was not fed: feed() it")
-            return ()
+        op, params = operation.call.op, substituted(operation.call.params, self._resolved)
+        operands = list(substituted(operation.operands, self._resolved))
         if op is CONSTANT:
             assert operation.value is not None
-            value, role = operation.value, operation.call.outputs[0].role
-            return wrap(strided(value.shape, value.dtype, value._spec.strides, role), value._data)
+            return _with_role(operation.value, operation.call.outputs[0])
         if op is VARIABLE:
             return self.variables[operation]
-        if op is SIZE:
-            return as_operand(params[0], op)
-        if op is IDENTITY:
-            return operands[0]
+        if op is UPDATED:
+            return self.updates[operation.operands[0].operation].clone()
+        if op is SIZE or op is IDENTITY:
+            return as_operand((*params, *operands)[0], op)
         if op is ASSIGN:
-            self.updates[operation.operands[0].operation] = operands[1].clone()
+            if disagree(operands[0]._spec, operands[1]._spec):
+                raise ValueError(f"the variable is {operands[0]._spec} and cannot hold a {operands[1]._spec}")
+            self.updates[operation.written[0]] = operands[1]
             return operands[1]
         if op.offset is not None:
-            return apply_view(op, operands[0].to(operands[0].dtype), params)
-        for index in op.writes:
-            variable = operation.operands[index].operation
-            if variable not in self.updates:
-                self.updates[variable] = self.variables[variable].clone()
-            operands[index] = self.updates[variable]
+            view = as_operand(operands[0], op)
+            return apply_view(op, view.to(view.dtype), params)
+        for index, variable in zip(operation.call.writes, operation.written, strict=True):
+            operands[index] = self.updates[variable] = self.updates.get(variable, self.variables[variable]).clone()
+        if isinstance(op, Inlined):
+            assert op.definition is not None
+            return op.definition(*(x if x is None else as_operand(x, op) for x in operands), **op.settings(params))
         return apply(op, operands, params)
-
-    def finish(self, fetches: Sequence[Port]) -> list[Tensor]:
-        """Store the updates, and return the fetches as they were before that."""
-        changing = {self.variables[variable]._data for variable in self.updates}
-        results = [
-            value.clone() if value._data.root in changing else value for value in map(self.values.__getitem__, fetches)
-        ]
-        for variable, value in self.updates.items():
-            self.variables[variable].copy_(value)
-        return [result.to(result.dtype) for result in results]
-
-
-def prepare(feeds: Mapping[Port, Spec], fetches: Sequence[Port], targets: Sequence[Operation]) -> Prepared:
-    operations = _needed([*(port.operation for port in fetches if port not in feeds), *targets], feeds)
-    variables = [operation for operation in operations if operation.call.op is VARIABLE]
-
-    def run(*tensors: Tensor) -> list[Tensor]:
-        replay = _Replay(
-            dict(zip(feeds, tensors, strict=False)), dict(zip(variables, tensors[len(feeds) :], strict=True))
-        )
-        for operation in operations:
-            replay.run(operation)
-        return replay.finish(fetches)
-
-    specs = [*feeds.values(), *(variable.value._spec for variable in variables if variable.value is not None)]
-    return Prepared(trace(_RUN, (), specs, run), variables)
