@@ -13,7 +13,7 @@ from autoflow.autograd.node import GraphNode, node_of, pick
 from autoflow.compiler.caching import BoundedCache
 from autoflow.compiler.execution import execute
 from autoflow.compiler.tracing import trace
-from autoflow.core import arrays
+from autoflow.core import arrays, dtypes, strings
 from autoflow.core.op import Call, Op
 from autoflow.core.sizes import Unknown
 from autoflow.core.spec import NUMBERS, Spec
@@ -22,9 +22,9 @@ from autoflow.core.storage import Holder, Number, Snapshot, shifted
 from autoflow.core.tensor import Origin, Proxy, Tensor, wrap
 
 _calls: BoundedCache[Hashable, Call] = BoundedCache(20_000)
+dtypes.dependent_caches.append(_calls)
 _views: BoundedCache[Hashable, Call] = BoundedCache(20_000)
 _ABSENT = Number(0)
-_FLOAT = NUMBERS[float]
 
 
 def as_operand(value: Any, op: object) -> Tensor:
@@ -40,6 +40,8 @@ def as_operand(value: Any, op: object) -> Tensor:
             return wrap(spec, Number(kind(value)))
     if isinstance(value, np.ndarray):
         return arrays.copy_of(value)
+    if isinstance(value, str | bytes):
+        return arrays.of_strings(value)
     if isinstance(value, Unknown):
         return value.graph._size_as_output(value)
     raise TypeError(f"{op}: expected a tensor or a number, got {type(value).__name__}")
@@ -47,6 +49,7 @@ def as_operand(value: Any, op: object) -> Tensor:
 
 def specialise(op: Op, specs: Sequence[Spec | None], params: tuple[Any, ...]) -> Call:
     """Check an op against its operands' specs, and work out its results'."""
+    strings.check(op, specs)
     settings = op.settings(params)
     if op.definition is not None:
         call = trace(op, params, specs, functools.partial(op.definition, **settings))
@@ -87,7 +90,7 @@ def apply(op: Op, operands: Sequence[Any], params: tuple[Any, ...] = ()) -> Any:
         return result
     key: list[Any] = [op, params]
     holders: list[Holder] = []
-    tracked = shared = False
+    shared = False
     for operand in operands:
         if isinstance(operand, Tensor):
             key.append(operand._spec)
@@ -95,13 +98,11 @@ def apply(op: Op, operands: Sequence[Any], params: tuple[Any, ...] = ()) -> Any:
             holders.append(holder)
             if holder.shared:
                 shared = True
-            if operand._node is not None or operand._origin is not None:
-                tracked = True
         elif operand is None:
             key.append(None)
             holders.append(_ABSENT)
-        elif type(operand) is float:
-            key.append(_FLOAT)
+        elif type(operand) is float or (type(operand) is int and -(2**63) <= operand < 2**63):
+            key.append(NUMBERS[type(operand)])
             holders.append(Number(operand))
         else:
             return apply(op, [None if other is None else as_operand(other, op) for other in operands], params)
@@ -115,7 +116,7 @@ def apply(op: Op, operands: Sequence[Any], params: tuple[Any, ...] = ()) -> Any:
         result = wrap(call.single, holders[-1])
     else:
         result = tuple(map(wrap, call.outputs, holders[len(operands) :]))
-    if tracked and state.grad_enabled and op.differentiable:
+    if op.differentiable and state.grad_enabled:
         remember(call, operands, holders, result)
     return result
 
@@ -125,11 +126,14 @@ def remember(call: Call, operands: Sequence[Any], holders: Sequence[Holder], res
     edges: list[GraphNode | None] = []
     mask = 0
     for operand in operands:
-        node = None
+        mask += mask
         if isinstance(operand, Tensor):
             node = operand._node if operand._origin is None else node_of(operand)
-        edges.append(node)
-        mask += mask + (node is not None)
+            edges.append(node)
+            if node is not None:
+                mask += 1
+        else:
+            edges.append(None)
     if not mask:
         return
     positions = call.saves.get(mask)

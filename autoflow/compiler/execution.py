@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from autoflow.compiler.plan import Plan
 from autoflow.compiler.program import Program
+from autoflow.core import strings
 from autoflow.core.op import Call
-from autoflow.core.state import State
+from autoflow.core.state import State, deferring, wait_for_others
 from autoflow.core.storage import Holder, Snapshot, Storage, shifted
 
 _CHEAP_COPY_BYTES = 1 << 20
@@ -25,8 +26,17 @@ def execute(call: Call, holders: list[Holder], state: State, shared: bool) -> No
     `shared` says whether any operand's memory is.
     """
     recording = state.recording
+    if deferring and (len(deferring) > 1 or deferring[0] is not recording):
+        wait_for_others(recording, holders, [holders[index] for index in call.writes])
     if shared and not _prepare_shared(call, holders, state):
         recording = None
+    for index in call.writes:
+        target = holders[index]
+        if type(target) is not Storage:
+            target = target.root
+        target.version += 1
+        if recording is not None and target.address is not None:
+            recording.written.add(target)
     if recording is None:
         for spec in call.outputs:
             holders.append(Storage().allocate(spec.capacity))
@@ -34,11 +44,9 @@ def execute(call: Call, holders: list[Holder], state: State, shared: bool) -> No
     else:
         for _ in call.outputs:
             holders.append(Storage())
-        recording.calls.append(call)
-        recording.operands += holders
-    for index in call.writes:
-        holder = holders[index]
-        (holder if type(holder) is Storage else holder.root).version += 1
+        recording.entries.append((call, holders))
+    if call.makes_strings:
+        strings.track(call, holders)
 
 
 def _prepare_shared(call: Call, holders: list[Holder], state: State) -> bool:

@@ -7,8 +7,9 @@ import types
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeVar
 
+from autoflow.compiler.explaining import Flush, explanation
 from autoflow.compiler.recording import Recording
-from autoflow.core.state import local
+from autoflow.core.state import deferring, local
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -18,23 +19,33 @@ class Jitted(Generic[Arguments, Result]):
     """A function or Module whose ops are deferred. Attributes are those of what it wraps."""
 
     __wrapped__: Callable[Arguments, Result]
+    _log: list[Flush]
 
     def __init__(self, function: Callable[Arguments, Result]) -> None:
         if not callable(function):
             raise TypeError(f"jit: expected a function or a Module, got {type(function).__name__}")
         names = [name for name in functools.WRAPPER_ASSIGNMENTS if hasattr(function, name)]
-        vars(self).update({name: getattr(function, name) for name in names}, __wrapped__=function)
+        vars(self).update({name: getattr(function, name) for name in names}, __wrapped__=function, _log=[])
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         state = local.state
         if state.recording is not None:
             return self.__wrapped__(*args, **kwargs)
-        recording = state.recording = Recording()
+        recording = Recording(self._log)
         try:
+            deferring.append(recording)
+            state.recording = recording
             return self.__wrapped__(*args, **kwargs)
         finally:
             state.recording = None
-            recording.flush()
+            try:
+                recording.flush(is_last=True)
+            finally:
+                deferring.remove(recording)
+
+    def explain(self) -> str:
+        """The plans of the latest call: their kernels, and the lines whose reads split them."""
+        return explanation(self._log)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         binds = instance is not None and isinstance(self.__wrapped__, types.FunctionType)
@@ -53,6 +64,9 @@ class Jitted(Generic[Arguments, Result]):
             return self if result is self.__wrapped__ else result  # so `jit(model).eval()` stays compiled
 
         return method
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_log": []}
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self.__wrapped__, name, value)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +14,10 @@ import numpy as np
 from autoflow.compiler import fusion, loops, lowering, memory
 from autoflow.compiler.program import Place, Program
 from autoflow.core import ir
-from autoflow.core.arrays import NEVER_COMPUTED
 from autoflow.core.op import Call
 from autoflow.core.spec import Role, Spec
 from autoflow.core.state import State
-from autoflow.core.storage import Holder, Storage, address_of, capacity_for
+from autoflow.core.storage import NEVER_COMPUTED, Holder, Storage, address_of, capacity_for
 from autoflow.kernels import layout, pool
 
 _CHUNK_NANOSECONDS = 2500
@@ -26,6 +26,8 @@ _SHARED_NANOSECONDS = 8000
 _MOST_CHUNKS = 256
 _GIL_NANOSECONDS = 5000
 """A shorter plan keeps the GIL, since getting it back may take far longer."""
+_SEGMENT_NANOSECONDS = 2e8
+"""A longer plan returns to Python about this often, so that Ctrl-C is heard."""
 
 
 class Timing(NamedTuple):
@@ -39,10 +41,10 @@ class Timing(NamedTuple):
     """Which of its program's instructions it did work for."""
 
 
-def _chunks(launch: ir.Launch) -> int:
+def _chunks(launch: ir.Launch, most: int) -> int:
     if launch.fault or launch.nanoseconds < _SHARED_NANOSECONDS:
         return 1
-    return min(launch.items, int(launch.nanoseconds / _CHUNK_NANOSECONDS), _MOST_CHUNKS)
+    return min(launch.items, int(launch.nanoseconds / _CHUNK_NANOSECONDS), most)
 
 
 def _port(index: int, spec: Spec | None) -> Place:
@@ -53,22 +55,24 @@ def _port(index: int, spec: Spec | None) -> Place:
 class Plan:
     """Compiled work over a list of holders. Several threads may run one plan at once."""
 
-    def __init__(self, primitives: Iterable[lowering.Primitive], ports: int) -> None:
+    def __init__(self, primitives: Iterable[lowering.Primitive], ports: int, threads: int | None = None) -> None:
         self.launches = loops.launches(fusion.fuse(lowering.lower(primitives)))
         workspace = memory.place(self.launches, ports + 1)
         self.workspace = workspace and capacity_for(workspace)
-        self._encode()
+        self._encode(threads if threads and threads < pool.get_num_threads() else _MOST_CHUNKS)
         self._launch = pool.launcher()
 
     @classmethod
-    def of_program(cls, program: Program, ports: Sequence[int]) -> Plan:
-        """The plan that is run with a holder for each of the cells in `ports`."""
+    def of_program(cls, program: Program, ports: Sequence[int], threads: int | None = None) -> Plan:
+        """The plan that is run with a holder for each of the cells in `ports`, on at most `threads` threads."""
         specs = {
             cell: spec
             for call, uses in program.instructions
             for (cell, _), spec in zip(uses, call.inputs + call.outputs, strict=True)
         }
-        return cls(program.primitives({cell: _port(i, specs.get(cell)) for i, cell in enumerate(ports)}), len(ports))
+        return cls(
+            program.primitives({cell: _port(i, specs.get(cell)) for i, cell in enumerate(ports)}), len(ports), threads
+        )
 
     @classmethod
     def of_call(cls, call: Call) -> Plan:
@@ -77,7 +81,7 @@ class Plan:
         places = [_port(i, spec) for i, spec in enumerate(call.inputs + call.outputs)]
         return cls([(0, call, places)], len(places))
 
-    def _encode(self) -> None:
+    def _encode(self, most_chunks: int) -> None:
         starts: dict[tuple[int, ...], int] = {}
         constants: list[int] = []
         for table in (a for launch in self.launches for a in launch.arguments if type(a) is tuple):
@@ -86,49 +90,57 @@ class Plan:
                 constants += table
         self._constants = np.array(constants, np.int64)
         base = address_of(self._constants)
-        words = [len(self.launches), sum(launch.nanoseconds for launch in self.launches) > _GIL_NANOSECONDS]
+        self._steps: list[list[int]] = []
         for launch in self.launches:
             assert len(launch.arguments) <= layout.MOST_ARGUMENTS
-            words += [launch.function, launch.items, _chunks(launch), len(launch.arguments)]
+            words = [launch.function, launch.items, _chunks(launch, most_chunks), len(launch.arguments)]
             for argument in launch.arguments:
                 if isinstance(argument, ir.View):
                     assert argument.buffer.slot is not None
                     words += [argument.buffer.slot, argument.buffer.base + argument.offset * argument.dtype.itemsize]
                 else:
                     words += [0, base + starts[argument] if isinstance(argument, tuple) else argument]
-            if _chunks(launch) > 1:
+            if words[layout.CHUNKS] > 1:
                 pool.start_workers()
-        self._table = np.array(words, np.int64)
-        self._address = address_of(self._table)
+            self._steps.append(words)
+        elapsed = itertools.accumulate((launch.nanoseconds for launch in self.launches), initial=0.0)
+        periods = [int(start // _SEGMENT_NANOSECONDS) for start, _ in zip(elapsed, self.launches, strict=False)]
+        groups = itertools.groupby(range(len(periods)), periods.__getitem__)
+        self._segments = [self._segment(list(numbers)) for _, numbers in groups]
+
+    def _segment(self, numbers: Sequence[int]) -> tuple[int, int, np.ndarray]:
+        """Consecutive launches as a table for the executor: its address, its first launch, and its memory."""
+        releases_gil = sum(self.launches[number].nanoseconds for number in numbers) > _GIL_NANOSECONDS
+        table = np.array([len(numbers), releases_gil, *itertools.chain(*(self._steps[n] for n in numbers))], np.int64)
+        return address_of(table), numbers[0], table
 
     def run(self, holders: list[Holder], state: State) -> None:
         """Run, and raise what a step finds. The exception's `position` is then that of the step's instruction."""
         if self.workspace:
             holders = [*holders, Storage().allocate(self.workspace)]
-        try:
-            launch = self._launch if state.profile is None else functools.partial(self._launch_timed, state.profile)
-            failed = launch(self._address, state.scratch or _new_scratch(state), holders)
-        except TypeError:
-            raise RuntimeError(NEVER_COMPUTED) from None
-        if failed:
-            raise self._error(failed - 1, state)
+        for address, first, _ in self._segments if state.profile is None else self._timed(state.profile):
+            try:
+                failed = self._launch(address, state.scratch or _new_scratch(state), holders)
+            except TypeError:
+                raise RuntimeError(NEVER_COMPUTED) from None
+            if failed:
+                raise self._error(self.launches[first + failed - 1], state)
 
-    def _launch_timed(self, profile: list[Timing], _: int, scratch: int, holders: list[Holder]) -> int:
-        start = layout.PLAN_HEADER
-        for number, launch in enumerate(self.launches):
-            end = start + layout.STEP_HEADER + 2 * len(launch.arguments)
-            table, start = np.concatenate([[1, True], self._table[start:end]]), end
-            address, began = address_of(table), time.perf_counter()
-            if self._launch(address, scratch, holders):
-                return number + 1
-            profile.append(Timing(launch.label, began, time.perf_counter() - began, launch.positions))
-        return 0
+    def _timed(self, profile: list[Timing]) -> Iterator[tuple[int, int, np.ndarray]]:
+        for launch, segment in zip(self.launches, self._single_steps, strict=True):
+            start = time.perf_counter()
+            yield segment
+            profile.append(Timing(launch.label, start, time.perf_counter() - start, launch.positions))
 
-    def _error(self, step: int, state: State) -> Exception:
-        fault = self.launches[step].fault
-        assert fault is not None
-        error = fault(ctypes.c_int64.from_address(state.scratch).value)
-        error.position = self.launches[step].positions[0]  # type: ignore[attr-defined]
+    @functools.cached_property
+    def _single_steps(self) -> list[tuple[int, int, np.ndarray]]:
+        return [self._segment([number]) for number in range(len(self.launches))]
+
+    @staticmethod
+    def _error(launch: ir.Launch, state: State) -> Exception:
+        assert launch.fault is not None
+        error = launch.fault(ctypes.c_int64.from_address(state.scratch).value)
+        error.position = launch.positions[0]  # type: ignore[attr-defined]
         return error
 
 

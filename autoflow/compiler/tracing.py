@@ -16,20 +16,21 @@ from autoflow.core.tensor import Tensor, wrap
 class _Trace:
     def __init__(self, op: Op) -> None:
         self.op = op
-        self.calls: list[Call] = []
-        self.operands: list[Holder] = []
+        self.entries: list[tuple[Call, list[Holder]]] = []
+        self.written: set[Holder] = set()
 
     def flush(self) -> None:
-        raise RuntimeError(f"{self.op}: values cannot be read while it is traced")
+        if self.entries:
+            raise RuntimeError(f"{self.op}: values cannot be read while it is traced")
 
 
 def _own_memory(results: Sequence[Tensor], trace: _Trace) -> list[Tensor]:
     """Each result as the whole of a memory that the trace made for it alone, by a copy if necessary."""
-    sizes, start = {}, 0
-    for call in trace.calls:
-        start += len(call.inputs) + len(call.outputs)
-        made = trace.operands[start - len(call.outputs) : start]
-        sizes.update((storage, spec.nbytes) for storage, spec in zip(made, call.outputs, strict=True))
+    sizes = {
+        storage: spec.nbytes
+        for call, holders in trace.entries
+        for storage, spec in zip(holders[len(call.inputs) :], call.outputs, strict=True)
+    }
     return [
         result if sizes.pop(result._data, None) == result._spec.nbytes and result._spec.is_dense else result.clone()
         for result in results
@@ -37,7 +38,7 @@ def _own_memory(results: Sequence[Tensor], trace: _Trace) -> list[Tensor]:
 
 
 def trace(op: Op, params: tuple[Any, ...], specs: Sequence[Spec | None], function: Callable[..., Any]) -> Call:
-    """A call whose program does what `function` does to tensors of these specs. It returns a tensor, several or None."""
+    """A call whose program does what `function` does to tensors of these specs: return a tensor, several, or None."""
     state, recorded = local.state, _Trace(op)
     given = [Storage() for _ in specs]
     saved = state.recording, state.grad_enabled, state.interceptor
@@ -50,7 +51,8 @@ def trace(op: Op, params: tuple[Any, ...], specs: Sequence[Spec | None], functio
 
     cells = {holder: cell for cell, holder in enumerate([*given, *(result._data for result in results)])}
     ports = range(len(cells))
-    program = Program(recorded.calls, [(cells.setdefault(h.root, len(cells)), h.offset) for h in recorded.operands])
+    uses = [(cells.setdefault(h.root, len(cells)), h.offset) for _, holders in recorded.entries for h in holders]
+    program = Program([call for call, _ in recorded.entries], uses)
     program.ports = ports
     program.constants = {cell: h for h, cell in cells.items() if cell not in ports and cell not in program.makers}
     call = Call(op, params, specs, results[0]._spec if isinstance(returned, Tensor) else [r._spec for r in results])

@@ -12,10 +12,9 @@ from autoflow.core.dtypes import DType
 from autoflow.core.sizes import Shape
 from autoflow.core.spec import Spec, dense, strided
 from autoflow.core.state import settle
-from autoflow.core.storage import Export, Storage, address_of, borrow
+from autoflow.core.storage import NEVER_COMPUTED, Export, Storage, address_of, borrow
 from autoflow.core.tensor import Proxy, Tensor, wrap
 
-NEVER_COMPUTED = "this tensor has no value: an error stopped the jit call that was to compute it"
 _STRING_KINDS = "OSTU"
 """NumPy's kinds of dtype that can hold strings."""
 
@@ -39,7 +38,7 @@ def ready(tensor: Tensor) -> Any:
     """The address of a tensor's first element, once everything deferred has run."""
     if isinstance(tensor, Proxy):
         raise TypeError(f"a {type(tensor).__name__} has no value to read here")
-    settle()
+    settle(tensor._data)
     address = tensor._data.address
     if address is None:
         raise RuntimeError(NEVER_COMPUTED)

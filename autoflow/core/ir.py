@@ -214,7 +214,7 @@ class Builder:
         *arguments: Argument,
         error: Callable[[int], Exception] | None = None,
     ) -> None:
-        """Run `kernel(begin, end, scratch, *written, *arguments)` from `kernels.native`, on one thread if it can fail."""
+        """Run the native `kernel(begin, end, scratch, *written, *arguments)`, on one thread if it can fail."""
         if items:
             reads = [argument.buffer for argument in arguments if isinstance(argument, View)]
             function = loader.native(kernel, dtype and dtype.numpy)

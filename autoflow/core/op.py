@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from autoflow.core import strings
 from autoflow.core.spec import Spec
 
 Rule = Callable[..., Any]
@@ -84,7 +85,20 @@ class Call:
     Holders are passed to a call in one list: the operands', and then the results'.
     """
 
-    __slots__ = ("inputs", "offset", "op", "outputs", "params", "picks", "plan", "program", "saves", "single", "writes")
+    __slots__ = (
+        "inputs",
+        "makes_strings",
+        "offset",
+        "op",
+        "outputs",
+        "params",
+        "picks",
+        "plan",
+        "program",
+        "saves",
+        "single",
+        "writes",
+    )
 
     def __init__(
         self, op: Op, params: tuple[Any, ...], inputs: Sequence[Spec | None], outputs: Spec | Sequence[Spec]
@@ -94,6 +108,7 @@ class Call:
         """The result's spec, unless the op returns a tuple."""
         self.outputs = (outputs,) if isinstance(outputs, Spec) else tuple(outputs)
         self.writes = op.writes
+        self.makes_strings = strings.check(op, self.inputs, self.outputs)
         self.offset: int | None = 0
         """For a view: where it starts, in bytes."""
         self.program: Any = None

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 
 class Recorder(Protocol):
-    calls: list[Any]
-    operands: list[Any]
+    entries: list[tuple[Any, list[Any]]]
+    """Each deferred call, with its holders."""
+    written: set[Any]
+    """The storages that have values, and that those calls overwrite."""
 
     def flush(self) -> None: ...
 
@@ -36,8 +39,21 @@ class _Local(threading.local):
 local = _Local()
 
 
-def settle() -> None:
-    """Run what this thread has deferred, so that values can be read."""
+deferring: list[Any] = []
+"""The recording of every thread that is inside a `jit` call."""
+
+
+def wait_for_others(own: Recorder | None, read: Sequence[Any], written: Sequence[Any] = ()) -> None:
+    """Run what other threads have deferred, if it changes what is about to be read or uses what is to be written."""
+    for recording in deferring.copy():
+        if recording is not own and recording.conflicts(read, written):
+            recording.flush_for_another()
+
+
+def settle(holder: Any = None) -> None:
+    """Run what this thread has deferred, and what others have deferred on a holder, so that it can be read."""
     recording = local.state.recording
-    if recording is not None and recording.calls:
+    if recording is not None:
         recording.flush()
+    if deferring and holder is not None:
+        wait_for_others(recording, [holder], [holder])

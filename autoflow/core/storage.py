@@ -17,6 +17,8 @@ _SLACK_BYTES = 64 << 20
 """Idle blocks up to this total are kept when a request finds none of its size."""
 _SHELF_BYTES, _SHELF_BLOCKS = 512 << 20, 1024
 """The most that is kept idle of any one size."""
+NEVER_COMPUTED = "this tensor has no value: an error stopped the jit call that was to compute it"
+
 _DATA_FIELD = object.__basicsize__
 
 
@@ -181,6 +183,8 @@ class Snapshot(Storage):
     """A private copy of shared memory. It reports the version of the original, so that writes are still caught."""
 
     def __init__(self, original: Holder, nbytes: int, capacity: int) -> None:
+        if original.address is None:
+            raise RuntimeError(NEVER_COMPUTED)
         self.original = original
         ctypes.memmove(self.allocate(capacity).address, original.address, nbytes)
 

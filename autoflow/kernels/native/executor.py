@@ -46,7 +46,7 @@ def _relax(spins: int) -> int:
 @helper
 def _take_chunks(pool: Words, rank: int, scratch: int) -> int:
     """Run chunks until none is left to claim, and say how many."""
-    threads, finished = pool[at.THREADS], 0
+    threads, finished = max(pool[at.JOB_THREADS], rank + 1), 0
     for turn in range(threads):
         place = pool + (at.MEMBERS + (rank + turn) % threads * at.LINE + at.TICKET)
         while _has_work(atomic_load(place)):
@@ -64,6 +64,7 @@ def _take_chunks(pool: Words, rank: int, scratch: int) -> int:
 def _share(pool: Words, step: Words, arguments: Words, scratch: int) -> None:
     threads, chunks = pool[at.THREADS], step[at.CHUNKS]
     pool[at.JOB], pool[at.JOB_ARGUMENTS], pool[at.DONE] = address(step), address(arguments), 0
+    pool[at.JOB_THREADS] = threads
     for rank in range(threads - 1, -1, -1):
         member = pool + (at.MEMBERS + rank * at.LINE)
         first, end = chunks * rank // threads, chunks * (rank + 1) // threads

@@ -7,7 +7,7 @@ from autoflow.kernels.native.compilation import Elements, Words, kernel
 def check(
     begin: int, end: int, scratch: Words, out: Words, indices: Words, low: int, high: int, exempts: int, exempt: int
 ) -> int:
-    """Copy indices that lie in [low, high) or, if it `exempts` one, equal `exempt`. Any other is left in scratch, as a fault."""
+    """Copy indices that lie in [low, high) or are exempt. Any other is left in scratch, as a fault."""
     for i in range(begin, end):
         out[i] = indices[i]
         if not (low <= out[i] < high or (exempts and out[i] == exempt)):
