@@ -1,0 +1,110 @@
+"""Elementwise ops, and the rules that give one size from others, as formulas on ONNX's values."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from autoflow.core import dtypes
+from autoflow.core.dtypes import DType
+from autoflow.onnx.writer import Value
+
+Formula = Callable[..., Value]
+
+
+def computed_as(dtype: DType) -> DType:
+    """The dtype for arithmetic on `dtype`. Runtimes lack most kernels for booleans and for narrow types."""
+    return dtypes.computed_as(dtype) if dtype.is_floating_point or dtype.itemsize >= 4 else dtypes.int32
+
+
+def _node(kind: str) -> Formula:
+    return lambda x, *others: x.op(kind, *others)
+
+
+def _rounding(formula: Formula) -> Formula:
+    return lambda x: formula(x) if x.dtype.is_floating_point else x
+
+
+def _trunc(x: Value) -> Value:
+    return (x < 0).where(x.op("Ceil"), x.op("Floor"))
+
+
+def _normal_cdf(x: Value) -> Value:
+    return ((x / math.sqrt(2)).op("Erf") + 1) * 0.5
+
+
+def _is_infinite(x: Value) -> Value:
+    return x.to(dtypes.promote_types(x.dtype, dtypes.float32)).op("Abs") == math.inf
+
+
+_SAME_NAME = "abs acos acosh asin asinh atan atanh cos cosh erf exp log neg pow reciprocal relu sigmoid sign sin sinh sqrt tan tanh"
+
+ARITHMETIC: dict[str, Formula] = {
+    **{name: _node(name.title()) for name in _SAME_NAME.split()},
+    **{name: _rounding(_node(name.title())) for name in ("ceil", "floor", "round")},
+    **{f"bitwise_{name}": _node(f"Bitwise{name.title()}") for name in ("and", "or", "xor")},
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "true_divide": operator.truediv,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "fmod": lambda a, b: a.op("Mod", b, fmod=1),
+    "trunc": _rounding(_trunc),
+    "trunc_divide": lambda a, b: _rounding(_trunc)(a.op("Div", b)),
+    "maximum": Value.maximum,
+    "minimum": Value.minimum,
+    "clamp_min": Value.maximum,
+    "clamp_max": Value.minimum,
+    "square": lambda x: x * x,
+    "rsqrt": lambda x: 1 / x.op("Sqrt"),
+    "expm1": lambda x: x.op("Exp") - 1,
+    "log1p": lambda x: (x + 1).op("Log"),
+    "erfc": lambda x: 1 - x.op("Erf"),
+    "leaky_relu": lambda x, slope: x.op("PRelu", slope),
+    "log_one_plus_exp": _node("Softplus"),
+    "normal_cdf": _normal_cdf,
+    "gelu": lambda x: x * _normal_cdf(x),
+    "silu": lambda x: x * x.op("Sigmoid"),
+    "scaled_gap": lambda x, centre, scale: (x - centre) * scale,
+    "with_gradient_scaled": lambda x, factor: x,
+}
+"""The operands come in the dtype that the result is computed in."""
+
+PREDICATES: dict[str, Formula] = {
+    **{name: getattr(operator, name) for name in ("eq", "ge", "gt", "le", "lt")},
+    "ne": lambda a, b: ~(a == b),
+    "isnan": lambda x: ~(x == x),
+    "isinf": _is_infinite,
+    "isfinite": lambda x: ~_is_infinite(x) & (x == x),
+}
+"""The operands come in a dtype that holds them all."""
+
+LOGIC: dict[str, Formula] = {f"logical_{name}": _node(name.title()) for name in ("and", "not", "or", "xor")}
+"""The operands come as booleans."""
+
+
+def _from_the_front(position: Value, size: Value) -> Value:
+    return (position < 0).where(position + size, position)
+
+
+def _slice_bound(position: Value | None, size: Value, default: Any) -> Value:
+    return size.like(default) if position is None else _from_the_front(position, size).maximum(0).minimum(size)
+
+
+def _slice_length(start: Value | None, stop: Value | None, step: Value | None, size: Value) -> Value:
+    span = (_slice_bound(stop, size, size) - _slice_bound(start, size, 0)).maximum(0)
+    return span if step is None else -(-span // step)
+
+
+SIZES: dict[str, Formula] = {
+    "_broadcast_size": lambda first, second: (first == 1).where(second, first),
+    "_degrees": lambda count, correction: (count.to(dtypes.float64) - correction).maximum(0),
+    "_from_the_front": lambda op, position, size, length: _from_the_front(position, size),
+    "_slice_length": _slice_length,
+    "_slice_start": lambda start, size: _slice_bound(start, size, 0),
+    "_steps": lambda start, end, step: ((end.to(dtypes.float64) - start) / step).op("Ceil").to(dtypes.int64),
+}
+"""The rules that branch, by their functions' names. Any other is called on the values themselves."""
