@@ -52,24 +52,13 @@ def _numbers(name: object, values: Any) -> np.ndarray:
     return numbers
 
 
-def _smoothed(values: np.ndarray) -> np.ndarray:
+def _smoothed(steps: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A centred moving mean over a fortieth of the curve, narrower at the start, where a loss falls fast."""
-    count, finite = len(values), np.isfinite(values)
-    reach, positions = max(2, count // 80), np.arange(count)
-    reaches = np.minimum(reach, positions // 2)
-    starts, stops = positions - reaches, np.minimum(positions + reaches + 1, count)
-
-    def window_sums(terms: np.ndarray) -> np.ndarray:
-        # Running totals restart every few windows, or one huge value would drown all that follow it.
-        sums, block = np.empty(count), 2 * reach + 1
-        for first in range(0, count, block):
-            part, origin = slice(first, first + block), starts[first]
-            totals = np.concatenate([[0], np.cumsum(terms[origin : stops[part][-1]])])
-            sums[part] = totals[stops[part] - origin] - totals[starts[part] - origin]
-        return sums
-
-    with np.errstate(all="ignore"):
-        return np.where(finite, window_sums(np.where(finite, values, 0)) / window_sums(finite), np.nan)
+    finite = np.isfinite(values)
+    steps, values = steps[finite], values[finite]
+    centres = np.linspace(0, len(values) - 1, min(len(values), _MOST_POINTS // 2)).round().astype(int)
+    reaches = np.minimum(max(2, len(values) // 80), centres // 2)
+    return steps[centres], np.array([values[c - r : c + r + 1].mean() for c, r in zip(centres, reaches, strict=True)])
 
 
 def _thinned(steps: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -90,7 +79,7 @@ def draw_curve(ax: Axes, steps: np.ndarray, values: np.ndarray, *, smooth: bool 
         marker = "o" if len(values) <= _FEW_POINTS else ""
         return ax.plot(*_thinned(steps, values), **{"marker": marker, "markersize": 4} | style)[0]
     (raw,) = ax.plot(*_thinned(steps, values), alpha=0.25, linewidth=0.8, color=style.get("color"))
-    return ax.plot(*_thinned(steps, _smoothed(values)), **style | {"color": raw.get_color(), "zorder": 2.1})[0]
+    return ax.plot(*_smoothed(steps, values), **style | {"color": raw.get_color(), "zorder": 2.1})[0]
 
 
 def label_axes(ax: Axes, x: str, y: str, lines: Sequence[Line2D] = ()) -> None:

@@ -10,7 +10,7 @@ import autoflow
 from autoflow import nn
 from autoflow.utils.data import DataLoader, TensorDataset
 
-EPOCHS = {"mlp": 10, "cnn": 5}
+EPOCHS = {"mlp": 10, "cnn": 4}
 
 
 def mlp() -> nn.Module:
@@ -23,7 +23,7 @@ def cnn() -> nn.Module:
     return nn.Sequential(
         nn.Conv2d(1, 32, 3, padding=1), nn.BatchNorm2d(32), nn.ReLU(), nn.MaxPool2d(2),
         nn.Conv2d(32, 64, 3, padding=1), nn.BatchNorm2d(64), nn.ReLU(), nn.MaxPool2d(2),
-        nn.Flatten(), nn.Linear(64 * 7 * 7, 128), nn.ReLU(), nn.Dropout(0.25), nn.Linear(128, 10),
+        nn.Flatten(), nn.Linear(64 * 7 * 7, 128), nn.BatchNorm1d(128), nn.ReLU(), nn.Dropout(0.25), nn.Linear(128, 10),
     )  # fmt: skip
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Unpack
 
 from autoflow.autograd.dispatch import apply
 from autoflow.core.op import composite
@@ -10,6 +10,7 @@ from autoflow.core.tensor import Tensor
 from autoflow.ops.arithmetic import maximum
 from autoflow.optim.optimizer import (
     Group,
+    Hints,
     Optimizer,
     Parameters,
     in_batches,
@@ -18,11 +19,17 @@ from autoflow.optim.optimizer import (
     require,
     require_non_negative,
 )
+from autoflow.optim.rules import debiasing, decayed
 
 
-def _debiasing(beta: Tensor, step: Tensor) -> Tensor:
-    """1 - beta ** step."""
-    return -(beta.log() * step.double()).expm1()
+def adam_settings(
+    optimizer: Optimizer, lr: float | Tensor, betas: tuple[float, float], eps: float, decay: float, maximize: bool
+) -> Group:
+    """The checked settings that Adam and its relatives share."""
+    require_non_negative(optimizer, lr=lr, eps=eps, weight_decay=decay)
+    valid = len(betas) == 2 and all(0 <= beta < 1 for beta in betas)
+    require(optimizer, valid, f"betas={betas} must be two numbers, each at least 0 and below 1")
+    return {"lr": lr, "betas": betas, "eps": eps, "weight_decay": decay, "maximize": maximize}
 
 
 @composite(differentiable=False)
@@ -32,13 +39,8 @@ def _adam(
 ) -> None:  # fmt: skip
     for parameter, gradient, step, mean, square, *largest in in_batches(tensors, 5 + amsgrad):
         step.add_(1)
-        rate, scale = lr / _debiasing(beta1, step), _debiasing(beta2, step).rsqrt()
-        value, slope = parameter.to(mean.dtype), gradient.to(mean.dtype)
-        slope = -slope if maximize else slope
-        if decay is not None and decoupled:
-            value = value * (1 - lr * decay)
-        elif decay is not None:
-            slope = slope + value * decay
+        rate, scale = lr / debiasing(beta1, step), debiasing(beta2, step).rsqrt()
+        value, slope = decayed(parameter, gradient, lr, decay, decoupled, maximize)
         mean.copy_(mean + (slope - mean) * (1 - beta1))
         square.copy_(square * beta2 + slope * slope * (1 - beta2))
         spread = largest[0].copy_(maximum(largest[0], square)) if amsgrad else square
@@ -59,13 +61,10 @@ class Adam(Optimizer):
         *,
         maximize: bool = False,
         decoupled_weight_decay: bool = False,
-        foreach: bool | None = None,
-        fused: bool | None = None,
+        **hints: Unpack[Hints],
     ) -> None:
-        require_non_negative(self, lr=lr, eps=eps, weight_decay=weight_decay)
-        require(self, all(0 <= beta < 1 for beta in betas), f"betas={betas} must each be at least 0 and below 1")
-        settings = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, "amsgrad": amsgrad}
-        super().__init__(params, settings | {"maximize": maximize, "decoupled_weight_decay": decoupled_weight_decay})
+        own = {"amsgrad": amsgrad, "decoupled_weight_decay": decoupled_weight_decay}
+        super().__init__(params, adam_settings(self, lr, betas, eps, weight_decay, maximize) | own, **hints)
 
     def _update(self, group: Group, parameters: list[Tensor]) -> None:
         operands = [group["lr"], *group["betas"], group["eps"], group["weight_decay"] or None]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
@@ -17,6 +17,19 @@ from autoflow.nn.state import clear_gradients
 
 Group = dict[str, Any]
 Parameters = Iterable[Tensor] | Iterable[Group] | Iterable[tuple[str, Tensor]]
+
+required = object()
+"""As a default, it makes every group give that setting itself."""
+
+
+class Hints(TypedDict, total=False):
+    """PyTorch's choices among its implementations. Every update here is fused, so they change nothing."""
+
+    foreach: bool | None
+    fused: bool | None
+    capturable: bool
+    differentiable: bool
+    """Only False is supported."""
 
 
 def require(optimizer: object, holds: bool, problem: str) -> None:
@@ -45,8 +58,8 @@ def new_state(parameter: Tensor, value: float = 0.0) -> Tensor:
     return filled.permute([order.index(axis) for axis in range(len(order))]).detach()
 
 
-def new_counter(dtype: DType = dtypes.float32) -> Tensor:
-    return arrays.copy_of(np.zeros(()), dtype)
+def new_counter(dtype: DType = dtypes.float32, start: float = 0) -> Tensor:
+    return arrays.copy_of(np.array(start), dtype)
 
 
 def in_batches(tensors: Sequence[Any], size: int) -> Iterator[Sequence[Any]]:
@@ -56,7 +69,10 @@ def in_batches(tensors: Sequence[Any], size: int) -> Iterator[Sequence[Any]]:
 class Optimizer:
     """Updates parameters from their gradients. A subclass defines `step`, or else `_update` for one group."""
 
-    def __init__(self, params: Parameters, defaults: Mapping[str, Any]) -> None:
+    def __init__(self, params: Parameters, defaults: Mapping[str, Any], **hints: Unpack[Hints]) -> None:
+        if unknown := hints.keys() - Hints.__optional_keys__:
+            raise TypeError(f"{type(self).__name__}: unexpected keyword {unknown.pop()!r}")
+        require(self, not hints.get("differentiable"), "differentiable=True is not supported: write the update in ops")
         if isinstance(params, Tensor):
             raise TypeError(f"{type(self).__name__}: expected several parameters, got one tensor: put it in a list")
         self.defaults = dict(defaults)
@@ -72,7 +88,8 @@ class Optimizer:
         given = param_group["params"]
         if isinstance(given, set):
             raise TypeError(f"{type(self).__name__}: a set of parameters has no fixed order: use a list")
-        parameters = [given] if isinstance(given, Tensor) else [p[1] if isinstance(p, tuple) else p for p in given]
+        entries = [given] if isinstance(given, Tensor) else list(given)
+        parameters = [entry[1] if isinstance(entry, tuple) else entry for entry in entries]
         seen = {id(parameter) for group in self.param_groups for parameter in group["params"]}
         for parameter in parameters:
             if not isinstance(parameter, Tensor):
@@ -82,8 +99,16 @@ class Optimizer:
             )
             require(self, id(parameter) not in seen, f"a {parameter._spec} parameter is listed twice: list it once")
             seen.add(id(parameter))
-        param_group.update(self.defaults | param_group, params=parameters)
+            self._check(parameter)
+        for name, value in (settings := self.defaults | param_group).items():
+            require(self, value is not required, f"{name} has no default: give it for every group")
+        if names := [entry[0] for entry in entries if isinstance(entry, tuple)]:
+            settings["param_names"] = names
+        param_group.update(settings, params=parameters)
         self.param_groups.append(param_group)
+
+    def _check(self, parameter: Tensor) -> None:
+        """Raise if this kind of optimizer cannot update a parameter."""
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Clear the parameters' gradients."""
@@ -118,6 +143,9 @@ class Optimizer:
         groups = copy.deepcopy(state_dict["param_groups"])
         theirs, ours = ([len(group["params"]) for group in each] for each in (groups, self.param_groups))
         require(self, theirs == ours, f"cannot load groups of {theirs} parameters into groups of {ours}")
+        for group in groups if self._is_built_in() else ():  # switches are newer than some files, and have defaults
+            lacking = [name for name, value in self.defaults.items() if name not in group and type(value) is not bool]
+            require(self, not lacking, f"the loaded groups lack {lacking}: they are from another kind of optimizer")
         parameters = dict(
             zip((number for group in groups for number in group["params"]), self._parameters(), strict=True)
         )
@@ -131,14 +159,21 @@ class Optimizer:
         for group, loaded in zip(self.param_groups, groups, strict=True):
             group.update(loaded, params=group["params"])
 
+    def _is_built_in(self) -> bool:
+        """Whether the state is known to have its parameters' shapes, and the groups to hold every default."""
+        return type(self).step is Optimizer.step
+
     def _restored(self, parameter: Tensor, name: str, value: Any) -> Any:
         if not isinstance(value, Tensor) or not value.is_floating_point() or name == "step":
             return copy.deepcopy(value)
-        fits = not value.ndim or value.numel() == parameter.numel() or type(self).step is not Optimizer.step
+        fits = not value.ndim or value.shape == parameter.shape or not self._is_built_in()
         require(
             self, fits, f"the loaded {name} has shape {tuple(value.shape)}, but its parameter {tuple(parameter.shape)}"
         )
         return value.detach().to(dtypes.computed_as(parameter.dtype), copy=True)
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        vars(self).update(state)  # what pickle would do anyway, but subclasses call it by name
 
     def __repr__(self) -> str:
         groups = [", ".join(f"{k}={v!r}" for k, v in group.items() if k != "params") for group in self.param_groups]

@@ -2,11 +2,22 @@
 
 from __future__ import annotations
 
+from typing import Unpack
+
 from autoflow.autograd.dispatch import apply
-from autoflow.core import dtypes
 from autoflow.core.op import composite
 from autoflow.core.tensor import Tensor
-from autoflow.optim.optimizer import Group, Optimizer, Parameters, in_batches, new_state, require, require_non_negative
+from autoflow.optim.optimizer import (
+    Group,
+    Hints,
+    Optimizer,
+    Parameters,
+    in_batches,
+    new_state,
+    require,
+    require_non_negative,
+)
+from autoflow.optim.rules import decayed
 
 
 @composite(differentiable=False)
@@ -15,16 +26,13 @@ def _sgd(
     fresh: tuple[int, ...], nesterov: bool, maximize: bool,
 ) -> None:  # fmt: skip
     for number, (parameter, gradient, velocity) in enumerate(in_batches(tensors, 3)):
-        change = gradient.to(dtypes.computed_as(gradient.dtype))
-        change = -change if maximize else change
-        if decay is not None:
-            change = change + parameter * decay
+        value, change = decayed(parameter, gradient, lr, decay, decoupled=False, maximize=maximize)
         if velocity is not None:
             velocity.copy_(
                 velocity * momentum + (change if dampening is None or number in fresh else change * (1 - dampening))
             )
             change = change + velocity * momentum if nesterov else velocity
-        parameter.copy_(parameter - change * lr)
+        parameter.copy_(value - change * lr)
 
 
 class SGD(Optimizer):
@@ -40,22 +48,23 @@ class SGD(Optimizer):
         nesterov: bool = False,
         *,
         maximize: bool = False,
-        foreach: bool | None = None,
-        fused: bool | None = None,
+        **hints: Unpack[Hints],
     ) -> None:
         require_non_negative(self, lr=lr, momentum=momentum, weight_decay=weight_decay)
         require(self, not nesterov or (momentum > 0 and not dampening), "nesterov needs a momentum, and no dampening")
         settings = {"lr": lr, "momentum": momentum, "dampening": dampening, "weight_decay": weight_decay}
-        super().__init__(params, settings | {"nesterov": nesterov, "maximize": maximize})
+        super().__init__(params, settings | {"nesterov": nesterov, "maximize": maximize}, **hints)
 
     def _update(self, group: Group, parameters: list[Tensor]) -> None:
         operands = [group["lr"], group["momentum"], group["dampening"] or None, group["weight_decay"] or None]
         fresh = []
         for number, parameter in enumerate(parameters):
             velocity = self.state[parameter].get("momentum_buffer") if group["momentum"] else None
-            if velocity is None and group["momentum"]:
-                velocity = self.state[parameter]["momentum_buffer"] = new_state(parameter)
-                if group["dampening"]:  # which does not apply to the first gradient
+            if group["momentum"] and (velocity is None or velocity._data.failed):
+                velocity = new_state(parameter)
+                if group["dampening"]:  # which spares the first gradient. Under jit, a failed step fails the clone too
+                    velocity = velocity.clone()
                     fresh.append(number)
+                self.state[parameter]["momentum_buffer"] = velocity
             operands += parameter, parameter._grad, velocity
         apply(_sgd, operands, (tuple(fresh), group["nesterov"], group["maximize"]))
