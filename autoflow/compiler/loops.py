@@ -15,7 +15,17 @@ from autoflow.kernels.loop_body import Body, Operand, Reducer, Store, Term
 _BLOCK_ELEMENTS = 8192
 _ROWS_PER_TOTAL = 128
 """Column totals are taken over this many rows, and then over those totals: accurate, and alike on any threads."""
+_BLOCK_NANOSECONDS = 3000
 _NANOSECONDS_PER_OPERATION = 0.04
+_STRIDED_COST = 16
+_ROW_COST = 16
+"""Starting a row takes about as long as this many elements."""
+
+
+def _block(size: int, most: int, multiple: int) -> int:
+    """The size of equal blocks of about `most` at most. An even number of them shares out best."""
+    count = -(-size // most)
+    return min(size, -(-size // ((count + count % 2 * (count > 1)) * multiple)) * multiple)
 
 
 def _converted(x: Lanes) -> Lanes:
@@ -48,6 +58,7 @@ class _Lowering:
         if not nest.row and self.sizes[-1] <= 3 and self.sizes[-2] >= 16:  # too short a row would waste most lanes
             self.order[-2:] = self.order[:-3:-1]
         *self.outer, self.rows, self.columns = (self.sizes[axis] for axis in self.order)
+        self.nanoseconds = self._time()
         self._choose_blocks()
         self.operands: list[Operand] = []
         self.bases: list[ir.Argument] = []
@@ -79,15 +90,23 @@ class _Lowering:
         strides = access.strides(self.sizes)
         return [strides[axis] for axis in self.order]
 
+    def _time(self) -> float:
+        steps = (self._strides(access)[-1] for accesses in self.nest.accesses.values() for access in accesses)
+        operations = sum(_STRIDED_COST if abs(step) > 1 else step * step for step in steps)
+        operations += sum(statement.loop.cost for statement in self.nest.statements)
+        return self.nest.total // self.columns * (self.columns + _ROW_COST) * operations * _NANOSECONDS_PER_OPERATION
+
     def _choose_blocks(self) -> None:
         steps = [self._strides(access)[-2:] for accesses in self.nest.accesses.values() for access in accesses]
         totals_columns = any(self._strides(total)[-1] for total in self.nest.totals)
         transposes = any(0 < abs(down) < abs(across) and abs(across) > 8 for down, across in steps)
-        widest = self.nest.row or (128 if transposes else 1024 if totals_columns else _BLOCK_ELEMENTS)
-        self.block_columns = min(self.columns, widest)
-        self.block_rows = max(1, _BLOCK_ELEMENTS // self.block_columns)
-        if totals_columns:
-            self.block_rows = _ROWS_PER_TOTAL if self.rows <= _ROWS_PER_TOTAL or self.rows > 8 * _ROWS_PER_TOTAL else 32
+        elements = max(256, min(_BLOCK_ELEMENTS, int(self.nest.total * _BLOCK_NANOSECONDS / self.nanoseconds)))
+        widest = 128 if transposes else 1024 if totals_columns else elements
+        self.block_columns = self.nest.row or _block(self.columns, widest, 64)
+        tallest = _ROWS_PER_TOTAL if totals_columns else max(1, elements // self.block_columns)
+        if totals_columns and self.nanoseconds * tallest / self.rows > 4 * _BLOCK_NANOSECONDS * math.prod(self.outer):
+            tallest //= 4 if self.rows < 8 * tallest else 1
+        self.block_rows = _block(self.rows, tallest, 1)
         self.grid = [*self.outer, -(-self.rows // self.block_rows), -(-self.columns // self.block_columns)]
 
     def _term(self, term: Term) -> int:
@@ -140,16 +159,20 @@ class _Lowering:
         grid = (len(self.operands), len(self.grid), tuple(self.grid), strides)
         arguments = (body, *grid, self.rows, self.columns, self.block_rows, self.block_columns, *self.bases)
         buffers = [base.buffer for base in self.bases if isinstance(base, ir.View)]
-        traffic = sum(
-            16 if o.access == loop_body.Access.STRIDED else 2 * (o.access == loop_body.Access.ADJACENT)
-            for o in self.operands
-        )
-        operations = traffic + sum(statement.loop.cost for statement in self.nest.statements)
-        elements = self.nest.total // self.columns * (self.columns + 16)
         label = " + ".join(dict.fromkeys(statement.loop.label for statement in self.nest.statements))
         positions = tuple(sorted({statement.loop.position for statement in self.nest.statements}))
         written = [buffers[store.operand] for store in stores]
-        time = elements * operations * _NANOSECONDS_PER_OPERATION
+        function, items = loader.native("loops.blocks"), math.prod(self.grid)
         return ir.Launch(
-            loader.native("loops.blocks"), math.prod(self.grid), arguments, buffers, written, time, label, positions
+            function, items, arguments, buffers, written, self.nanoseconds, label, positions, None, self._twins()
         )
+
+    def _twins(self) -> dict[ir.Buffer, list[ir.Buffer]]:
+        """For each buffer that is written: those that are only read, and in step with it."""
+        whole = {
+            buffer: (access.offset, access.dtype.itemsize, access.axes)
+            for buffer, (access, *others) in self.nest.accesses.items()
+            if not others and all(stride for _, stride in access.axes)
+        }
+        read = [buffer for buffer in whole if buffer not in self.nest.writes]
+        return {out: [b for b in read if whole[b] == whole[out]] for out in whole if out in self.nest.writes}

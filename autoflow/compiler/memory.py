@@ -45,11 +45,13 @@ def place(launches: Sequence[ir.Launch], slot: int) -> int:
     used = [dict.fromkeys(b for b in (*launch.writes, *launch.reads) if b.slot is None) for launch in launches]
     last_use = {buffer: index for index, buffers in enumerate(used) for buffer in buffers}
     workspace = _Workspace()
-    for index, buffers in enumerate(used):
-        for buffer in buffers:
-            if buffer.slot is None:
-                buffer.slot, buffer.base = slot, workspace.take(_padded(buffer))
-        for buffer in buffers:
-            if last_use[buffer] == index:
-                workspace.release(buffer.base, buffer.base + _padded(buffer))
+    for index, (launch, buffers) in enumerate(zip(launches, used, strict=True)):
+        finished = {buffer: True for buffer in buffers if last_use[buffer] == index}
+        for buffer in (buffer for buffer in buffers if buffer.slot is None):
+            twins = (twin for twin in launch.twins.get(buffer, ()) if twin in finished and twin.nbytes == buffer.nbytes)
+            if twin := next(twins, None):  # overwriting what has just been read saves fetching other lines
+                del finished[twin]
+            buffer.slot, buffer.base = slot, twin.base if twin else workspace.take(_padded(buffer))
+        for buffer in finished:
+            workspace.release(buffer.base, buffer.base + _padded(buffer))
     return workspace.size

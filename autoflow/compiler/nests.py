@@ -30,6 +30,18 @@ class Access(NamedTuple):
         """This access in a nest that dwells on each element `times` times."""
         return self._replace(axes=_merged((*self.axes, (times, 0))))
 
+    def misses(self, other: Access) -> bool:
+        """Whether two accesses of one form certainly share no element, as with different columns of a matrix."""
+        if (self.axes, self.dtype) != (other.axes, other.dtype) or any(stride < 0 for _, stride in self.axes):
+            return False
+        distance = abs(self.offset - other.offset)
+        for count in range(len(self.axes) + 1):
+            extent = 1 + sum((size - 1) * stride for size, stride in self.axes[count:])
+            period = math.gcd(*(stride for _, stride in self.axes[:count]))
+            if extent <= distance % period <= period - extent if period else extent <= distance:
+                return True
+        return False
+
     def strides(self, sizes: Sequence[int]) -> list[int]:
         """The strides along `sizes`, which must subdivide this access's axes."""
         strides, axes = [], list(self.axes)
@@ -131,15 +143,16 @@ class Nest:
             return None
         rows = {first.row, second.row} - {None}
         shared = first.accesses.keys() & second.accesses.keys()
+        totals = first.totals
         for buffer in shared & (first.writes | second.writes):
-            access, *different = first.accesses[buffer] | second.accesses[buffer]
-            if different or access in second.totals:
-                return None
-            if access in first.totals:
-                *outer, (length, stride) = access.axes
-                if stride or not all(step for _, step in outer):
+            for access, later in itertools.product(first.accesses[buffer], second.accesses[buffer]):
+                if access in second.totals if access == later else not access.misses(later):
                     return None
-                rows.add(length)
+                if access == later and access in totals:
+                    *outer, (length, stride) = access.axes
+                    if stride or not all(step for _, step in outer):
+                        return None
+                    rows.add(length)
         accesses = first.accesses | second.accesses | {b: first.accesses[b] | second.accesses[b] for b in shared}
         statements, cuts = first.statements + second.statements, first.cuts | second.cuts
         nest = Nest(

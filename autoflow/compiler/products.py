@@ -108,10 +108,13 @@ class _Product:
         self.tile = min(tile.TILES, key=self._work)
         self.width = self.tile.vectors * self.lanes
         self.nanoseconds = self.batch * self.depth * self._work(self.tile) / _OPERATIONS_PER_NANOSECOND
-        is_long = self.depth >= 8 * max(self.rows, self.columns)
+        self.is_narrow = self.columns <= 4 * self.width
+        is_transposed = a.strides[axes.depth[-1]] != 1
+        is_long = is_transposed and self.is_narrow and self.depth >= max(4 * _LONG_SUM_DEPTH, 3 * self.rows)
         self.slabs = -(-self.depth // (_LONG_SUM_DEPTH if is_long else _BLOCK_DEPTH))
         self.block_depth = self.depth if self.slabs == 1 else _even(self.depth, self.slabs, self.lanes)
         self.slabs = -(-self.depth // self.block_depth)
+        self.is_reused = builder.is_repeated(b)
         self._split_depth()
         self._choose_blocks()
 
@@ -134,7 +137,11 @@ class _Product:
         widest = min(layout.TABLE_ROOM, _PANELS_BYTES // (self.block_depth * self.out.dtype.itemsize))
         strips = -(-panels // max(1, widest // self.width))
         bands = -(-self.rows // (layout.TABLE_ROOM // self.tile.rows * self.tile.rows))
-        if 2 * self.columns >= self.rows and pieces > 1 and panels >= 4 * threads:
+        size = self.depth * self.columns * self.out.dtype.itemsize
+        if self.is_reused and size <= 2 * _PANELS_BYTES:
+            # As in a recurrent layer: b stays in every thread's cache, and each keeps to its own rows.
+            pieces = min(pieces, threads) * strips
+        elif 2 * self.columns >= self.rows and pieces > 1 and panels >= 4 * threads:
             # Each thread packs columns of its own, and nobody else's.
             strips, pieces = _even(strips, 1, threads), 1
         bands = _even(max(bands, -(-pieces // strips)), 1, threads if pieces > 1 else 1)
@@ -166,7 +173,7 @@ class _Product:
         groups = self._groups(a, axes.batch, axes.rows, axes.depth)
         crowded = groups[2][-1] * a.dtype.itemsize % _CROWDED_BYTES == 0
         spills_back = height > self.lanes and height % self.lanes
-        if not crowded or spills_back or groups[1][-1] != 1 or self.columns < 4 * self.width:
+        if not crowded or spills_back or groups[1][-1] != 1 or self.is_narrow:
             return a, groups
         packed = self._packed(a, axes.rows, _PACKED_TILES * height, height, self.block_depth * height + self.lanes)
         (batch, blocks, slabs, tiles, _), (to_batch, to_block, to_slab, to_tile, _) = packed.shape, packed.strides
@@ -182,7 +189,7 @@ class _Product:
             c_batch = _group(partials, [*(axis + 1 for axis in axes.batch), 0], (self.splits, *self.shape))
         a, (a_batch, a_rows, a_depth) = self._left()
         b_batch, b_depth, b_columns = self._groups(b, axes.batch, axes.depth, axes.columns)
-        if is_packed := self.bands > 2:
+        if is_packed := self.bands > 2 or self.is_reused:
             b = self._packed(b, axes.columns, self.block_columns, self.width, self.block_depth * self.width)
             b_batch = (1, self.batch, b.strides[0])
         builder.launch(

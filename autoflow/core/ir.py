@@ -6,7 +6,7 @@ import enum
 import functools
 import math
 import struct
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -150,6 +150,8 @@ class Launch:
     """Which of the program's instructions the launch does work for."""
     fault: Callable[[int], Exception] | None = None
     """If the kernel can fail: makes the exception, given the value that it left in scratch."""
+    twins: Mapping[Buffer, Sequence[Buffer]] = field(default_factory=dict)
+    """For a buffer that is written: those whose memory it may take, if nothing needs them afterwards."""
 
 
 Node = Loop | Launch
@@ -166,6 +168,7 @@ class Builder:
     """Its operands' specs."""
     position: int = 0
     _revisions: dict[Buffer, int] = field(default_factory=dict)
+    _asked: set[Hashable] = field(default_factory=set)
     _prepared: dict[Hashable, Any] = field(default_factory=dict)
 
     def add(self, node: Node) -> None:
@@ -227,6 +230,13 @@ class Builder:
         if key not in self._prepared:
             self._prepared[key] = make()
         return self._prepared[key]
+
+    def is_repeated(self, source: View) -> bool:
+        """Whether this has been asked about the same values before."""
+        key = (source, self._revisions.get(source.buffer))
+        repeated = key in self._asked
+        self._asked.add(key)
+        return repeated
 
     def dense(self, source: View, order: Sequence[int] | None = None, dtype: DType | None = None) -> View:
         """`source` with its axes in `order` in memory, row-major by default, copied only if it must be."""

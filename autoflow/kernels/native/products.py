@@ -142,9 +142,9 @@ def multiply(
     bands, strips, slabs = -(-rows // block_rows), -(-columns // block_columns), -(-depth // block_depth)
     splits = -(-slabs // slabs_per_split)
     for item in range(begin, end):
-        result, strip = item // (bands * strips), item // bands % strips
+        result, band, strip = item // (bands * strips), item // strips % bands, item % strips
         batch, first_slab = result // splits, result % splits * slabs_per_split
-        top, left = item % bands * block_rows, strip * block_columns
+        top, left = band * block_rows, strip * block_columns
         height, count = min(block_rows, rows - top), min(block_columns, columns - left)
         a_start, b_start = a + _offset(a_batch, batch), b + _offset(b_batch, batch)
         c_start = c + (_offset(c_batch, result) + left)
