@@ -6,6 +6,7 @@ from autoflow.nn.containers import *
 from autoflow.nn.convolution import *
 from autoflow.nn.dropout import *
 from autoflow.nn.embedding import *
+from autoflow.nn.images import *
 from autoflow.nn.linear import *
 from autoflow.nn.loss import *
 from autoflow.nn.module import Module

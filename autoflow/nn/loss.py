@@ -16,4 +16,60 @@ class NLLLoss(Stateless, of=losses.nll_loss, inputs=2):
     """The negative log probability of class labels."""
 
 
-__all__ = ["CrossEntropyLoss", "MSELoss", "NLLLoss"]
+class L1Loss(Stateless, of=losses.l1_loss, inputs=2):
+    """The absolute differences between a prediction and a target."""
+
+
+class HuberLoss(Stateless, of=losses.huber_loss, inputs=2):
+    """Half the squared differences up to `delta`, and from there on straight."""
+
+
+class SmoothL1Loss(Stateless, of=losses.smooth_l1_loss, inputs=2):
+    """The Huber loss with delta = `beta`, divided by `beta`."""
+
+
+class BCELoss(Stateless, of=losses.binary_cross_entropy, inputs=2):
+    """The cross-entropy of probabilities against targets from 0 to 1."""
+
+
+class BCEWithLogitsLoss(Stateless, of=losses.binary_cross_entropy_with_logits, inputs=2):
+    """The cross-entropy of logits against targets from 0 to 1."""
+
+
+class KLDivLoss(Stateless, of=losses.kl_div, inputs=2):
+    """The Kullback-Leibler divergence of a target from log probabilities."""
+
+
+class GaussianNLLLoss(Stateless, of=losses.gaussian_nll_loss, inputs=3):
+    """The negative log density of a target, given a mean and a variance."""
+
+
+class PoissonNLLLoss(Stateless, of=losses.poisson_nll_loss, inputs=2):
+    """The negative log probability of counts, given rates."""
+
+
+class SoftMarginLoss(Stateless, of=losses.soft_margin_loss, inputs=2):
+    """The logistic loss, for targets of 1 and -1."""
+
+
+class HingeEmbeddingLoss(Stateless, of=losses.hinge_embedding_loss, inputs=2):
+    """Draws distances with target 1 to zero, and pushes those with -1 past a margin."""
+
+
+class MarginRankingLoss(Stateless, of=losses.margin_ranking_loss, inputs=3):
+    """Asks one input to exceed another by a margin, or with target -1 the reverse."""
+
+
+class CosineEmbeddingLoss(Stateless, of=losses.cosine_embedding_loss, inputs=3):
+    """Aligns pairs of rows with target 1, and parts those with -1."""
+
+
+class TripletMarginLoss(Stateless, of=losses.triplet_margin_loss, inputs=3):
+    """Asks a negative to lie a margin farther from an anchor than a positive does."""
+
+
+__all__ = [
+    "BCELoss", "BCEWithLogitsLoss", "CosineEmbeddingLoss", "CrossEntropyLoss", "GaussianNLLLoss", "HingeEmbeddingLoss",
+    "HuberLoss", "KLDivLoss", "L1Loss", "MSELoss", "MarginRankingLoss", "NLLLoss", "PoissonNLLLoss", "SmoothL1Loss",
+    "SoftMarginLoss", "TripletMarginLoss",
+]  # fmt: skip

@@ -12,6 +12,8 @@ from autoflow.core.tensor import Tensor
 from autoflow.nn import init
 from autoflow.nn.module import Module
 from autoflow.nn.parameter import Parameter
+from autoflow.nn.stateless import Stateless
+from autoflow.ops import normalization
 from autoflow.ops.creation import ones, zeros
 from autoflow.ops.normalization import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
 
@@ -187,7 +189,19 @@ class InstanceNorm3d(_InstanceNorm):
     _ranks = (4, 5)
 
 
+class LocalResponseNorm(Stateless, of=normalization.local_response_norm):
+    """Divides each channel by a power of its neighbours' mean square."""
+
+
+class CosineSimilarity(Stateless, of=normalization.cosine_similarity, inputs=2):
+    """The cosine of the angle between vectors along a dimension."""
+
+
+class PairwiseDistance(Stateless, of=normalization.pairwise_distance, inputs=2):
+    """The distance between vectors along the last dimension."""
+
+
 __all__ = [
-    "BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "GroupNorm", "InstanceNorm1d", "InstanceNorm2d", "InstanceNorm3d",
-    "LayerNorm", "RMSNorm",
+    "BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "CosineSimilarity", "GroupNorm", "InstanceNorm1d", "InstanceNorm2d",
+    "InstanceNorm3d", "LayerNorm", "LocalResponseNorm", "PairwiseDistance", "RMSNorm",
 ]  # fmt: skip

@@ -15,8 +15,8 @@ from autoflow.nn.module import Module
 from autoflow.nn.parameter import Parameter
 from autoflow.nn.utils.rnn import PackedSequence, gathered, presence, scattered
 from autoflow.ops import recurrent
-from autoflow.ops.activations import dropout, require_probability
 from autoflow.ops.creation import empty
+from autoflow.ops.dropout import dropout, require_probability
 from autoflow.ops.joining import cat, stack
 from autoflow.ops.products import linear
 from autoflow.ops.recurrent import State

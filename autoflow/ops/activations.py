@@ -1,25 +1,38 @@
-"""Activation functions, softmax and dropout."""
+"""Activation functions and softmax."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from typing import Any
 
 from autoflow.autograd.dispatch import apply
 from autoflow.core import dtypes
 from autoflow.core.dtypes import DType
-from autoflow.core.op import composite
-from autoflow.core.sizes import Shape, axes_of
+from autoflow.core.op import Op, composite
+from autoflow.core.sizes import Shape, axes_of, axis_of, differ
 from autoflow.core.tensor import Tensor
 from autoflow.kernels import lanes, vector_math
 from autoflow.kernels.lanes import Lanes
 from autoflow.ops import random
 from autoflow.ops.arithmetic import clamp, where
 from autoflow.ops.checks import require_floating
+from autoflow.ops.creation import positions
 from autoflow.ops.elementary import exp, expm1, log, sigmoid
 from autoflow.ops.elementwise import elementwise, elementwise_op, floating, numeric
 from autoflow.ops.reductions import Dims
+from autoflow.ops.windows import along
 from autoflow.ops.writing import in_place
+
+
+def _activate(op: Op, inplace: bool, *operands: Any) -> Tensor:
+    if not inplace:
+        return apply(op, operands)
+
+    def function(*given: Any) -> Tensor:
+        return apply(op, given)
+
+    function.__name__ = op.name
+    return in_place(function)(*operands)
 
 
 def _rectified(x: Lanes) -> Lanes:
@@ -47,6 +60,25 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
     return (in_place(_leaky_relu) if inplace else _leaky_relu)(input, negative_slope)
 
 
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """`leaky_relu` with a learned slope: one, or one for each channel of (N, C, ...)."""
+    if weight.ndim > 1 or (weight.numel() != 1 and differ(weight.shape, input.shape[1:2])):
+        raise RuntimeError(
+            f"prelu: got slopes of {tuple(weight.shape)} for {tuple(input.shape)}: give 1, or 1 a channel"
+        )
+    return _leaky_relu(input, weight.reshape(()) if weight.numel() == 1 else along(weight, 1, input.ndim))
+
+
+@composite()
+def _threshold(x: Tensor, limit: Tensor, value: Tensor) -> Tensor:
+    return where(x <= limit, value.to(x.dtype), x)
+
+
+def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    """input where it is above the threshold, and elsewhere `value`."""
+    return _activate(_threshold, inplace, input, threshold, value)
+
+
 @composite(lambda g, x, low, high: where((x <= low) | (x >= high), 0.0, g))
 def _hardtanh(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
     return clamp(x, low, high)
@@ -54,7 +86,7 @@ def _hardtanh(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
 
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
     """input, clamped. The gradient is zero on the bounds."""
-    return in_place(hardtanh)(input, min_val, max_val) if inplace else apply(_hardtanh, (input, min_val, max_val))
+    return _activate(_hardtanh, inplace, input, min_val, max_val)
 
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
@@ -69,7 +101,66 @@ def _elu(x: Tensor, alpha: Tensor) -> Tensor:
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """input where it is positive, and elsewhere alpha * (exp(input) - 1)."""
-    return in_place(elu)(input, alpha) if inplace else apply(_elu, (input, alpha))
+    return _activate(_elu, inplace, input, alpha)
+
+
+@composite()
+def _celu(x: Tensor, alpha: Tensor) -> Tensor:
+    return where(x > 0.0, x, expm1(where(x > 0.0, 0.0, x) / alpha) * alpha)
+
+
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """input where it is positive, and elsewhere alpha * (exp(input / alpha) - 1)."""
+    return _activate(_celu, inplace, input, alpha)
+
+
+SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+"""The constants that keep a mean of 0 and a variance of 1 (Klambauer and others, 2017)."""
+
+
+@composite()
+def _selu(x: Tensor) -> Tensor:
+    return elu(x, SELU_ALPHA) * SELU_SCALE
+
+
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """The `elu` that keeps a signal normalised."""
+    return _activate(_selu, inplace, input)
+
+
+@composite()
+def _softsign(x: Tensor) -> Tensor:
+    return x / (x.abs() + 1.0)
+
+
+def softsign(input: Tensor) -> Tensor:
+    """input / (1 + |input|)."""
+    return apply(_softsign, (input,))
+
+
+def tanhshrink(input: Tensor) -> Tensor:
+    """input - tanh(input)."""
+    return input - input.tanh()
+
+
+def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """Zero within `lambd` of zero, and elsewhere input."""
+    return where(input.abs() <= lambd, 0.0, input)
+
+
+def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """input moved towards zero by `lambd`, but not past it."""
+    if lambd < 0:
+        raise RuntimeError(f"softshrink: lambd={lambd} is negative")
+    return input - clamp(input, -lambd, lambd)
+
+
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    """The first half along a dimension, times the sigmoid of the second."""
+    if input.size(dim) % 2 != 0:
+        raise RuntimeError(f"glu: dimension {dim} of {tuple(input.shape)} has no two equal halves")
+    values, gates = input.split([input.size(dim) // 2] * 2, dim)
+    return values * sigmoid(gates)
 
 
 def _gated(x: Tensor, gate: Tensor) -> Tensor:
@@ -84,7 +175,27 @@ def _silu(x: Tensor) -> Tensor:
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """input * sigmoid(input)."""
-    return in_place(silu)(input) if inplace else apply(_silu, (input,))
+    return _activate(_silu, inplace, input)
+
+
+@composite()
+def _hardsigmoid(x: Tensor) -> Tensor:
+    return hardtanh(x + 3.0, 0.0, 6.0) / 6.0
+
+
+def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    """relu6(input + 3) / 6."""
+    return _activate(_hardsigmoid, inplace, input)
+
+
+@composite()
+def _hardswish(x: Tensor) -> Tensor:
+    return _gated(x, hardsigmoid(x))
+
+
+def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    """input * hardsigmoid(input)."""
+    return _activate(_hardswish, inplace, input)
 
 
 def _normal_density(x: Tensor) -> Tensor:
@@ -130,6 +241,26 @@ def _softplus(x: Tensor, beta: Tensor, threshold: Tensor) -> Tensor:
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """log(1 + exp(beta * input)) / beta, or input itself where beta * input is above the threshold."""
     return apply(_softplus, (input, beta, threshold))
+
+
+@composite()
+def _logsigmoid(x: Tensor) -> Tensor:
+    return -_log_one_plus_exp(-x)
+
+
+def logsigmoid(input: Tensor) -> Tensor:
+    """log(sigmoid(input)), without its underflow."""
+    return apply(_logsigmoid, (input,))
+
+
+@composite()
+def _mish(x: Tensor) -> Tensor:
+    return _gated(x, _log_one_plus_exp(x).tanh())
+
+
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    """input * tanh(softplus(input))."""
+    return _activate(_mish, inplace, input)
 
 
 def below_maximum(op: str, x: Tensor, axes: Shape) -> Tensor:
@@ -182,40 +313,29 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     return result if keepdim else result.squeeze(axes)
 
 
-def thinned(x: Tensor, kept: Tensor, p: Tensor) -> Tensor:
-    return x * where(kept, (1 / (1 - p)).to(x.dtype), 0.0)
+def softmin(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
+    """`softmax` of the negated input."""
+    return softmax(-input, dim, dtype)
 
 
 @composite(differentiable=False)
-def _survivors(state: Tensor, like: Tensor, p: Tensor, *, shape: Shape) -> Tensor:
-    return random.unit_interval(state, shape, dtypes.float32, like._spec.fresh().order) >= p
+def _gumbel(state: Tensor, like: Tensor) -> Tensor:
+    return -log(-log(random.unit_interval(state, like.shape, dtypes.float64).clamp(min=2.0**-54))).to(like.dtype)
 
 
-@composite((lambda g, kept, p: thinned(g, kept, p), None, None))
-def _dropout(x: Tensor, kept: Tensor, p: Tensor) -> Tensor:
-    require_floating("dropout", x._spec)
-    return thinned(x, kept, p)
+def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1) -> Tensor:
+    """A differentiable draw from softmax(logits), at temperature `tau`. If `hard`, one-hot with the soft gradient.
+
+    `eps` has no effect, as in PyTorch.
+    """
+    soft = softmax((logits + apply(_gumbel, (random.state_of(None), logits))) / tau, dim)
+    if not hard:
+        return soft
+    axis = axis_of("gumbel_softmax", dim, soft.ndim)
+    return (along(positions(soft.shape[axis]), axis, soft.ndim) == soft.argmax(axis, True)) + (soft - soft.detach())
 
 
-def require_probability(p: float) -> None:
-    if not 0 <= p <= 1:
-        raise ValueError(f"dropout: the probability {p} is not between 0 and 1")
-
-
-def drop(input: Tensor, p: float, training: bool, inplace: bool, mask_shape: Sequence[int]) -> Tensor:
-    """Dropout with one draw per element of `mask_shape`, which broadcasts to the input's."""
-    require_probability(p)
-    if not training or not p:
-        return input
-    kept = apply(_survivors, (random.state_of(None), input, float(p)), (tuple(mask_shape),))
-    result: Tensor = apply(_dropout, (input, kept, float(p)))
-    return input.copy_(result) if inplace else result
-
-
-def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    """Zero each element with probability `p`, and scale the rest by 1 / (1 - p)."""
-    return drop(input, p, training, inplace, input.shape)
-
+elu_, hardtanh_, leaky_relu_, selu_ = map(in_place, (elu, hardtanh, leaky_relu, selu))
 
 MEMBERS = {"relu_": relu_}
 

@@ -12,10 +12,10 @@ from autoflow.core.op import composite
 from autoflow.core.sizes import known
 from autoflow.core.tensor import Tensor
 from autoflow.ops import random
-from autoflow.ops.activations import require_probability, thinned
 from autoflow.ops.arithmetic import where
 from autoflow.ops.checks import require_floating
 from autoflow.ops.creation import positions
+from autoflow.ops.dropout import require_probability, thinned
 from autoflow.ops.elementwise import elementwise_op
 from autoflow.ops.joining import cat
 from autoflow.ops.views import sliced

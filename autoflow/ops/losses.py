@@ -1,16 +1,19 @@
-"""Loss functions."""
+"""Loss functions. Each gives the "mean" of its losses, their "sum", or with `reduction="none"` each of them."""
 
 from __future__ import annotations
+
+import math
 
 from autoflow.autograd.dispatch import apply
 from autoflow.core import dtypes, sizes
 from autoflow.core.op import composite
 from autoflow.core.tensor import Tensor
 from autoflow.ops import checks
-from autoflow.ops.activations import below_maximum
+from autoflow.ops.activations import below_maximum, logsigmoid
 from autoflow.ops.arithmetic import where
 from autoflow.ops.creation import positions
 from autoflow.ops.elementary import exp, log
+from autoflow.ops.normalization import pairwise_distance
 
 
 def reduced(op: str, losses: Tensor, reduction: str) -> Tensor:
@@ -19,8 +22,15 @@ def reduced(op: str, losses: Tensor, reduction: str) -> Tensor:
     return losses if reduction == "none" else losses.mean() if reduction == "mean" else losses.sum()
 
 
+def _chosen(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
+    """The reduction. PyTorch's two older arguments for it win if either is given."""
+    if size_average is None and reduce is None:
+        return reduction
+    return "none" if reduce not in (None, True) else "mean" if size_average in (None, True) else "sum"
+
+
 def require_same_shape(op: str, input: Tensor, target: Tensor) -> None:
-    """The target may broadcast to the prediction, but not enlarge it: that would compare everything with everything."""
+    """The target may broadcast to the prediction, but not enlarge it: that would compare all with all."""
     if sizes.differ(sizes.broadcast(op, input.shape, target.shape), input.shape):
         raise RuntimeError(
             f"{op}: a target of {tuple(target.shape)} would enlarge a prediction of {tuple(input.shape)}: "
@@ -34,9 +44,219 @@ def _mse_loss(input: Tensor, target: Tensor, *, reduction: str) -> Tensor:
     return reduced("mse_loss", (input - target).square(), reduction)
 
 
-def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
-    """The squared differences: their "mean", their "sum", or with "none" each of them."""
-    return apply(_mse_loss, (input, target), (reduction,))
+def mse_loss(
+    input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
+) -> Tensor:
+    """The squared differences."""
+    return apply(_mse_loss, (input, target), (_chosen(size_average, reduce, reduction),))
+
+
+@composite()
+def _l1_loss(input: Tensor, target: Tensor, *, reduction: str) -> Tensor:
+    require_same_shape("l1_loss", input, target)
+    return reduced("l1_loss", (input - target).abs(), reduction)
+
+
+def l1_loss(
+    input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
+) -> Tensor:
+    """The absolute differences."""
+    return apply(_l1_loss, (input, target), (_chosen(size_average, reduce, reduction),))
+
+
+@composite()
+def _huber_loss(input: Tensor, target: Tensor, delta: Tensor, scale: Tensor, *, op: str, reduction: str) -> Tensor:
+    require_same_shape(op, input, target)
+    gap = input - target
+    near = gap.clamp(-delta, delta)
+    return reduced(op, near * (gap - near * 0.5) * scale, reduction)
+
+
+def huber_loss(input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0) -> Tensor:
+    """Half the squared differences up to `delta`, and from there on straight."""
+    if delta <= 0:
+        raise RuntimeError(f"huber_loss: delta={delta} is not positive")
+    return apply(_huber_loss, (input, target, float(delta), 1.0), ("huber_loss", reduction))
+
+
+def smooth_l1_loss(
+    input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None,
+    reduction: str = "mean", beta: float = 1.0,
+) -> Tensor:  # fmt: skip
+    """`huber_loss` with delta = `beta`, divided by `beta`."""
+    if beta < 0:
+        raise RuntimeError(f"smooth_l1_loss: beta={beta} is negative")
+    reduction = _chosen(size_average, reduce, reduction)
+    if not beta:
+        return l1_loss(input, target, reduction=reduction)
+    return apply(_huber_loss, (input, target, float(beta), 1 / beta), ("smooth_l1_loss", reduction))
+
+
+def _binary_total(
+    op: str, losses: Tensor, input: Tensor, target: Tensor, weight: Tensor | None, reduction: str
+) -> Tensor:
+    weighted = losses if weight is None else losses * weight
+    if sizes.differ(target.shape, input.shape) or sizes.differ(weighted.shape, input.shape):
+        raise ValueError(
+            f"{op}: got a prediction of {tuple(input.shape)} and a target of {tuple(target.shape)}: "
+            "give both one shape, to which the weights broadcast"
+        )
+    return reduced(op, weighted, reduction)
+
+
+def _bounded_logs(p: Tensor) -> tuple[Tensor, Tensor]:
+    return log(p).clamp(min=-100.0), (-p).log1p().clamp(min=-100.0)
+
+
+def _surprise_gradient(g: Tensor, p: Tensor, target: Tensor) -> list[Tensor]:
+    yes, no = _bounded_logs(p)
+    return [g * (p - target) / (p * (1.0 - p)).clamp(min=1e-12), g * (no - yes)]
+
+
+@composite(_surprise_gradient)
+def _surprise(p: Tensor, target: Tensor) -> Tensor:
+    yes, no = _bounded_logs(p)
+    return (target - 1.0) * no - target * yes
+
+
+@composite()
+def _binary_cross_entropy(input: Tensor, target: Tensor, weight: Tensor | None, *, reduction: str) -> Tensor:
+    op, wide = "binary_cross_entropy", input.to(dtypes.computed_as(input.dtype))
+    checks.require_floating(op, input._spec)
+    outside = sum((~((x >= 0.0) & (x <= 1.0))).sum() for x in (input, target))
+    message = f"{op}: {{value}} values are not between 0 and 1: for logits, use {op}_with_logits"
+    checks.within(outside, 0, 1, RuntimeError, message)  # type: ignore[arg-type]
+    return _binary_total(op, apply(_surprise, (wide, target)), input, target, weight, reduction).to(input.dtype)
+
+
+def binary_cross_entropy(
+    input: Tensor, target: Tensor, weight: Tensor | None = None,
+    size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean",
+) -> Tensor:  # fmt: skip
+    """The cross-entropy of probabilities against targets from 0 to 1. Logarithms stop at -100."""
+    return apply(_binary_cross_entropy, (input, target, weight), (_chosen(size_average, reduce, reduction),))
+
+
+@composite()
+def _binary_cross_entropy_with_logits(
+    input: Tensor, target: Tensor, weight: Tensor | None, pos_weight: Tensor | None, *, reduction: str
+) -> Tensor:
+    positive = target if pos_weight is None else target * pos_weight
+    losses = (target - 1.0) * logsigmoid(-input) - positive * logsigmoid(input)
+    return _binary_total("binary_cross_entropy_with_logits", losses, input, target, weight, reduction)
+
+
+def binary_cross_entropy_with_logits(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: bool | None = None,
+    reduce: bool | None = None, reduction: str = "mean", pos_weight: Tensor | None = None,
+) -> Tensor:  # fmt: skip
+    """`binary_cross_entropy` of sigmoid(input), without overflow. `pos_weight` scales the positive targets' part."""
+    operands = input, target, weight, pos_weight
+    return apply(_binary_cross_entropy_with_logits, operands, (_chosen(size_average, reduce, reduction),))
+
+
+@composite()
+def _kl_div(input: Tensor, target: Tensor, *, reduction: str, log_target: bool) -> Tensor:
+    require_same_shape("kl_div", input, target)
+    if log_target:
+        losses = exp(target) * (target - input)
+    else:
+        losses = target * where(target == 0.0, 0.0, log(where(target == 0.0, 1.0, target)) - input)
+    if reduction == "batchmean":
+        return losses.sum() / (input.shape[0] if input.ndim else 1)
+    return reduced("kl_div", losses, reduction)
+
+
+def kl_div(
+    input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None,
+    reduction: str = "mean", log_target: bool = False,
+) -> Tensor:  # fmt: skip
+    """target * (log(target) - input), for log probabilities as the input. "batchmean" is the mean divergence."""
+    return apply(_kl_div, (input, target), (_chosen(size_average, reduce, reduction), bool(log_target)))
+
+
+def gaussian_nll_loss(
+    input: Tensor, target: Tensor, var: Tensor | float, full: bool = False, eps: float = 1e-6, reduction: str = "mean"
+) -> Tensor:
+    """The negative log density of the target under a normal distribution, with its constant if `full`.
+
+    `var` may lack the last dimension. It counts as at least `eps`, which does not stop its gradient.
+    """
+    op = "gaussian_nll_loss"
+    variance = var if isinstance(var, Tensor) else input.new_full((), var)
+    if variance.shape != input.shape and variance.shape == input.shape[:-1]:
+        variance = variance.unsqueeze(-1)
+    require_same_shape(op, input, target)
+    require_same_shape(op, input, variance)
+    checks.within((variance < 0).sum(), 0, 1, ValueError, f"{op}: {{value}} variances are negative")
+    variance = variance.detach().clamp(min=eps) + (variance - variance.detach())
+    losses = (log(variance) + (input - target).square() / variance) * 0.5
+    return reduced(op, losses + 0.5 * math.log(math.tau) if full else losses, reduction)
+
+
+def poisson_nll_loss(
+    input: Tensor, target: Tensor, log_input: bool = True, full: bool = False, size_average: bool | None = None,
+    eps: float = 1e-8, reduce: bool | None = None, reduction: str = "mean",
+) -> Tensor:  # fmt: skip
+    """The negative log probability of counts, given rates or their logarithms. `full` adds Stirling's log(target!)."""
+    require_same_shape("poisson_nll_loss", input, target)
+    losses = exp(input) - target * input if log_input else input - target * log(input + eps)
+    if full:
+        count = where(target > 1, target, 1.0)
+        losses = losses + where(target > 1, count * log(count) - count + log(count * math.tau) * 0.5, 0.0)
+    return reduced("poisson_nll_loss", losses, _chosen(size_average, reduce, reduction))
+
+
+def soft_margin_loss(
+    input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
+) -> Tensor:
+    """log(1 + exp(-target * input)), for targets of 1 and -1."""
+    require_same_shape("soft_margin_loss", input, target)
+    return reduced("soft_margin_loss", -logsigmoid(target * input), _chosen(size_average, reduce, reduction))
+
+
+def hinge_embedding_loss(
+    input: Tensor, target: Tensor, margin: float = 1.0,
+    size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean",
+) -> Tensor:  # fmt: skip
+    """A distance where the target is 1, and where it is -1, how far the distance falls short of the margin."""
+    require_same_shape("hinge_embedding_loss", input, target)
+    losses = where(target != -1, input, 0.0) + where(target != 1, (margin - input).clamp(min=0.0), 0.0)
+    return reduced("hinge_embedding_loss", losses, _chosen(size_average, reduce, reduction))
+
+
+def margin_ranking_loss(
+    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0,
+    size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean",
+) -> Tensor:  # fmt: skip
+    """How far target * (input1 - input2) falls short of the margin, for targets of 1 and -1."""
+    require_same_shape("margin_ranking_loss", gap := input1 - input2, target)
+    losses = (margin - target * gap).clamp(min=0.0)
+    return reduced("margin_ranking_loss", losses, _chosen(size_average, reduce, reduction))
+
+
+def cosine_embedding_loss(
+    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0,
+    size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean",
+) -> Tensor:  # fmt: skip
+    """1 - cosine for rows whose target is 1, and for those with -1, how far the cosine exceeds the margin."""
+    first, second = (x.square().sum(-1) + 1e-12 for x in (input1, input2))
+    cosine = (input1 * input2).sum(-1) / (first * second).sqrt()
+    require_same_shape("cosine_embedding_loss", cosine, target)
+    losses = where(target == 1, 1.0 - cosine, where(target == -1, (cosine - margin).clamp(min=0.0), 0.0))
+    return reduced("cosine_embedding_loss", losses, _chosen(size_average, reduce, reduction))
+
+
+def triplet_margin_loss(
+    anchor: Tensor, positive: Tensor, negative: Tensor, margin: float = 1.0, p: float = 2, eps: float = 1e-6,
+    swap: bool = False, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean",
+) -> Tensor:  # fmt: skip
+    """How far each negative row falls short of being `margin` farther from its anchor than the positive one is."""
+    far = pairwise_distance(anchor, negative, p, eps)
+    if swap:
+        far = far.minimum(pairwise_distance(positive, negative, p, eps))
+    losses = (pairwise_distance(anchor, positive, p, eps) - far + margin).clamp(min=0.0)
+    return reduced("triplet_margin_loss", losses, _chosen(size_average, reduce, reduction))
 
 
 def _per_class(op: str, values: Tensor, like: Tensor, axis: int) -> Tensor:
@@ -96,13 +316,14 @@ def _cross_entropy(
 
 
 def cross_entropy(
-    input: Tensor, target: Tensor, weight: Tensor | None = None, *,
-    ignore_index: int = -100, reduction: str = "mean", label_smoothing: float = 0.0,
+    input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: bool | None = None,
+    ignore_index: int = -100, reduce: bool | None = None, reduction: str = "mean", label_smoothing: float = 0.0,
 ) -> Tensor:  # fmt: skip
     """The cross-entropy of logits of (N, C, ...) against labels of (N, ...), or against probabilities."""
     if not 0 <= label_smoothing <= 1:
         raise RuntimeError(f"cross_entropy: label_smoothing={label_smoothing} is not between 0 and 1")
-    return apply(_cross_entropy, (input, target, weight, label_smoothing or None), (ignore_index, reduction))
+    settings = ignore_index, _chosen(size_average, reduce, reduction)
+    return apply(_cross_entropy, (input, target, weight, label_smoothing or None), settings)
 
 
 @composite()
@@ -112,7 +333,8 @@ def _nll_loss(input: Tensor, target: Tensor, weight: Tensor | None, *, ignore_in
 
 
 def nll_loss(
-    input: Tensor, target: Tensor, weight: Tensor | None = None, *, ignore_index: int = -100, reduction: str = "mean"
-) -> Tensor:
+    input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: bool | None = None,
+    ignore_index: int = -100, reduce: bool | None = None, reduction: str = "mean",
+) -> Tensor:  # fmt: skip
     """The negative log probability, from (N, C, ...), of labels of (N, ...)."""
-    return apply(_nll_loss, (input, target, weight), (ignore_index, reduction))
+    return apply(_nll_loss, (input, target, weight), (ignore_index, _chosen(size_average, reduce, reduction)))

@@ -1,4 +1,4 @@
-"""Normalisation layers' arithmetic."""
+"""Normalisation layers' arithmetic, and the distances between vectors that rest on it."""
 
 from __future__ import annotations
 
@@ -9,13 +9,15 @@ import numpy as np
 from autoflow.autograd.dispatch import apply
 from autoflow.core import dtypes
 from autoflow.core.op import composite
-from autoflow.core.sizes import Shape, as_shape, differ, known
+from autoflow.core.sizes import Shape, as_shape, axis_of, broadcast, differ, known, replaced
 from autoflow.core.tensor import Tensor
 from autoflow.kernels.lanes import Lanes
 from autoflow.ops.checks import require_floating
+from autoflow.ops.creation import positions
 from autoflow.ops.elementary import rsqrt
 from autoflow.ops.elementwise import elementwise
-from autoflow.ops.reductions import count_along, var_mean
+from autoflow.ops.reductions import Dims, count_along, var_mean
+from autoflow.ops.windows import window_sums
 
 
 def _by_channel(values: Tensor, rank: int) -> Tensor:
@@ -195,3 +197,32 @@ def instance_norm(
             apply(_track, (running, each.mean(0), momentum, 1.0))
     affine = (x if x is None else _by_channel(x, input.ndim) for x in (weight, bias))
     return apply(_standardize, (input, *affine, eps), (axes, True))
+
+
+def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> Tensor:
+    """Divide (N, C, ...) by (k + alpha * the mean square of `size` neighbouring channels) ** beta."""
+    if input.ndim < 3 or size < 1:
+        raise ValueError(f"local_response_norm: got {tuple(input.shape)} and size={size}: give 3 dimensions or more")
+    starts = positions(channels := input.shape[1]) - size // 2
+    sums = window_sums(input.square(), 1, starts.clamp(min=0), (starts + size).clamp(max=channels), size)
+    return input / (sums * (alpha / size) + k) ** beta
+
+
+def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
+    """Divide by the p-norm along a dimension, or by `eps` if that is larger."""
+    return input / input.norm(p, dim, True).clamp(min=eps)
+
+
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """The cosine of the angle between vectors along a dimension, after broadcasting."""
+    shape = broadcast("cosine_similarity", x1.shape, x2.shape)
+    # Each is normalised before it is repeated, unless it is repeated along the vectors themselves.
+    axis = axis_of("cosine_similarity", dim, len(shape))
+    ranked = (x.reshape(*[1] * (len(shape) - x.ndim), *x.shape) for x in (x1, x2))
+    first, second = (normalize(x.expand(replaced(x.shape, axis, shape[axis])), 2.0, axis, eps) for x in ranked)
+    return (first * second).sum(axis)
+
+
+def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
+    """The p-norm of x1 - x2 + eps along the last dimension."""
+    return (x1 - x2 + eps).norm(p, -1, keepdim)

@@ -20,7 +20,7 @@ from autoflow.ops.checks import require_floating
 from autoflow.ops.convolution import Sizes, per_dimension
 from autoflow.ops.creation import positions
 from autoflow.ops.views import sliced, spread
-from autoflow.ops.windows import along, read_at, require_pixels
+from autoflow.ops.windows import along, read_at, require_pixels, window_sums
 
 _ORDER = channels_last(4)
 
@@ -34,6 +34,15 @@ class Window(NamedTuple):
     padding: Shape
     """What goes before each dimension. What goes after follows from the number of windows."""
     dilation: Shape
+
+    @classmethod
+    def of(cls, op: str, rank: int, kernel_size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes) -> Window:
+        return cls(
+            per_dimension(op, "kernel_size", kernel_size, rank),
+            per_dimension(op, "stride", stride, rank),
+            per_dimension(op, "padding", padding, rank, 0),
+            per_dimension(op, "dilation", dilation, rank),
+        )
 
 
 def window_count(size: int, taps: int, stride: int, padding: int, dilation: int, ceil_mode: bool) -> int:
@@ -115,12 +124,7 @@ def _window(
 ) -> tuple[Window, Shape]:  # fmt: skip
     """The checked window, and how many fit along each pooled dimension."""
     require_pixels(op, input, rank)
-    window = Window(
-        per_dimension(op, "kernel_size", kernel_size, rank),
-        per_dimension(op, "stride", stride or kernel_size, rank),
-        per_dimension(op, "padding", padding, rank, 0),
-        per_dimension(op, "dilation", dilation, rank),
-    )
+    window = Window.of(op, rank, kernel_size, stride or kernel_size, padding, dilation)
     counts = tuple(derived(window_count, *sizes, ceil_mode) for sizes in zip(input.shape[-rank:], *window, strict=True))
     if any(2 * pad > size for pad, size in zip(window.padding, window.size, strict=True)):
         raise RuntimeError(f"{op}: got padding {padding} for a window of {window.size}: pad by half a window at most")
@@ -195,12 +199,6 @@ def max_pool3d(
     return _maximum(3, input, return_indices, kernel_size, stride, padding, dilation, ceil_mode)
 
 
-def _window_sums(x: Tensor, axis: int, starts: Tensor, ends: Tensor, taps: int) -> Tensor:
-    """The sums along an axis from each start up to its end, which lie within `x` and at most `taps` apart."""
-    indices = starts[:, None] + positions(taps)
-    return where(along(indices < ends[:, None], axis, x.ndim + 1), read_at(x, axis, indices), 0.0).sum(axis + 1)
-
-
 def _tile_sums(x: Tensor, counts: Shape, taps: Shape) -> Tensor:
     """The sums of windows that lie side by side from the start of the last dimensions."""
     first = x.ndim - len(counts)
@@ -226,7 +224,7 @@ def _avg_pool(
         starts = positions(count) * stride - padding
         ends = (starts + taps).clamp(max=x.shape[axis] + padding)
         inside = starts.clamp(min=0), ends.clamp(max=x.shape[axis])
-        total = _window_sums(total, axis, *inside, taps)
+        total = window_sums(total, axis, *inside, taps)
         if not divisor:
             total = total / along(ends - starts if with_padding else inside[1] - inside[0], axis, x.ndim)
     return (total / divisor if divisor else total).to(x.dtype)
@@ -281,7 +279,7 @@ def _adaptive_avg_pool(x: Tensor, *, counts: Shape) -> Tensor:
         return (_tile_sums(total, counts, taps) / math.prod(taps)).to(x.dtype)
     for axis, count in enumerate(counts, x.ndim - len(counts)):
         starts, ends, longest = _adaptive_bounds(x.shape[axis], count)
-        total = _window_sums(total, axis, starts, ends, longest) / along(ends - starts, axis, x.ndim)
+        total = window_sums(total, axis, starts, ends, longest) / along(ends - starts, axis, x.ndim)
     return total.to(x.dtype)
 
 

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from autoflow.core.sizes import replaced
 from autoflow.core.tensor import Tensor
 from autoflow.ops import gathering
+from autoflow.ops.arithmetic import where
+from autoflow.ops.creation import positions
 
 
 def along(values: Tensor, axis: int, rank: int) -> Tensor:
@@ -33,3 +35,9 @@ def require_pixels(op: str, x: Tensor, rank: int) -> None:
         raise RuntimeError(
             f"{op}: got {tuple(x.shape)}: expected (N, C) or (C,), and then {rank} dimension(s) that are not empty"
         )
+
+
+def window_sums(x: Tensor, axis: int, starts: Tensor, ends: Tensor, taps: int) -> Tensor:
+    """The sums along an axis from each start up to its end, which lie within `x` and at most `taps` apart."""
+    indices = starts[:, None] + positions(taps)
+    return where(along(indices < ends[:, None], axis, x.ndim + 1), read_at(x, axis, indices), 0.0).sum(axis + 1)
