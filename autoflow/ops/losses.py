@@ -184,7 +184,7 @@ def gaussian_nll_loss(
     """
     op = "gaussian_nll_loss"
     variance = var if isinstance(var, Tensor) else input.new_full((), var)
-    if variance.shape != input.shape and variance.shape == input.shape[:-1]:
+    if not sizes.differ(variance.shape, input.shape[:-1]):
         variance = variance.unsqueeze(-1)
     require_same_shape(op, input, target)
     require_same_shape(op, input, variance)

@@ -49,7 +49,7 @@ def _pad(x: Tensor, value: Tensor | None, *, sides: Padding, mode: str) -> Tenso
     for axis, (before, after) in enumerate(sides, x.ndim - len(sides)):
         if known(total := x.shape[axis] + before + after) and total < 0:
             raise RuntimeError(f"pad: {before} and {after} cut more than all of dimension {axis} of {tuple(x.shape)}")
-        if (before, after) != (0, 0):
+        if not before == after == 0:
             x = (
                 _filled(x, axis, before, after, value)
                 if mode == "constant"
