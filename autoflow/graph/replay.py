@@ -104,7 +104,7 @@ class Schedule:
                     tensors[position] = arrays.copy_of(arrays.peek(inputs[position]))
             fed = {port: _with_role(value, port.spec) for port, value in zip(self.feeds, tensors, strict=False)}
             replay = _Replay(fed, dict(zip(self.variables, tensors[len(fed) :], strict=True)))
-            calls, latest = local.state.recording.calls, {}  # type: ignore[union-attr]
+            calls, latest = local.state.recording.entries, {}  # type: ignore[union-attr]
             for operation in self.operations:
                 with computing_now() if operation in self.early else contextlib.nullcontext():
                     replay.run(operation)
