@@ -61,8 +61,8 @@ def _differentiate(
     """The gradients at the targets. With `own`, each is in memory that nothing else uses."""
     state = local.state
     retain = create if retain is None else retain
-    if not (create or tape.runs_python or any(isinstance(seed, Proxy) for seed in seeds if seed is not None)):
-        return tape.run(seeds, targets, retain, state)
+    if not (tape.runs_python or any(isinstance(seed, Proxy) for seed in seeds if seed is not None)):
+        return tape.run(seeds, targets, retain, create, state)
     route = Route(tape.roots, set(targets))
     with grad_mode(create):
         starts = [(root, one_for(root) if seed is None else seed) for root, seed in zip(tape.roots, seeds, strict=True)]

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from autoflow.autograd.dispatch import remember
+from autoflow.autograd.modes import grad_mode
 from autoflow.autograd.node import GraphNode
-from autoflow.autograd.walk import Route, saved_holders, saved_specs
+from autoflow.autograd.walk import Route, restore_saved, saved_holders, saved_specs
 from autoflow.compiler.caching import BoundedCache
 from autoflow.compiler.execution import Tiered, execute
 from autoflow.compiler.tracing import trace
@@ -16,11 +19,13 @@ from autoflow.core.state import State
 from autoflow.core.storage import Holder
 from autoflow.core.tensor import Tensor, wrap
 
-_BACKWARD = Op("backward")
+_START = Call(Op("start"), (), (), ())
+"""The call of a node whose edges are a tape's roots."""
 
 
 class _Pass(NamedTuple):
     call: Call
+    """A composite whose definition is the walk, so that it can be differentiated in turn."""
     savers: list[int]
     """The nodes whose saved values are the call's first operands. The seeds follow them."""
     reached: list[int]
@@ -36,75 +41,93 @@ class Tape:
     __slots__ = ("key", "leaves", "lost", "nodes", "numbers", "roots", "runs_python")
 
     def __init__(self, roots: Sequence[GraphNode]) -> None:
-        nodes = list(dict.fromkeys(roots))
-        numbers: dict[GraphNode | None, int] = {None: -1}
-        numbers.update(zip(nodes, range(len(nodes))))  # noqa: B905
-        key: list[Hashable] = [numbers[root] for root in roots]
+        self.roots, self.runs_python = roots, False
         self.leaves: dict[GraphNode, Tensor] = {}
         """The leaves that are alive, and still require grad."""
         self.lost: list[GraphNode] = []
         """The others. No gradient is kept for them, but the way to them is checked and freed all the same."""
-        self.runs_python = False
-        for node in nodes:
+        nodes: list[Any] = []
+        numbers: dict[GraphNode | None, int] = {None: -1}
+        key: list[Hashable] = []
+        self.nodes, self.numbers, self.key = nodes, numbers, key
+        for node in itertools.chain([GraphNode(_START, roots)], nodes):
             key.append(node.call)
             if node.hooks is not None:
                 self.runs_python = True
-            if node.edges:
-                for edge in node.edges:
-                    if edge not in numbers:
+            if edges := node.edges:
+                for edge in edges:
+                    if edge in numbers:
+                        key.append(numbers[edge])
+                    else:
                         numbers[edge] = len(nodes)
-                        nodes.append(edge)  # type: ignore[arg-type]
-                    key.append(numbers[edge])
+                        nodes.append(edge)
+                        key.append(None)
             elif (tensor := node.reference()) is not None and tensor._node is node:
                 self.leaves[node] = tensor
             else:
                 self.lost.append(node)
-        self.roots, self.nodes, self.numbers, self.key = roots, nodes, numbers, key
 
     def run(
-        self, seeds: Sequence[Tensor | None], targets: Sequence[GraphNode], retain: bool, state: State
+        self, seeds: Sequence[Tensor | None], targets: Sequence[GraphNode], retain: bool, create: bool, state: State
     ) -> dict[GraphNode, Tensor]:
-        """The gradients at the targets, each in memory of its own. A seed of None is 1."""
-        given = [seed for seed in seeds if seed is not None]
-        key = (
-            *self.key,
-            *[seed if seed is None else seed._spec for seed in seeds],
-            len(self.lost),
-            *map(self.numbers.get, targets),
+        """The gradients at the targets, each in memory of its own, and with `create` a history. A seed of None is 1."""
+        key, nodes = [*self.key, len(self.lost), *map(self.numbers.get, targets)], self.nodes
+        for seed in seeds:
+            key.append(seed if seed is None else seed._spec)
+        call, savers, reached = _passes.get(tuple(key)) or _passes.store(
+            tuple(key), self._trace(seeds, targets), len(key)
         )
-        call, savers, reached = _passes.get(key) or _passes.store(key, self._trace(seeds, targets), len(key))
-        nodes = self.nodes
+        operands = [seed for seed in seeds if seed is not None]
         holders: list[Holder] = []
-        for number in savers:
-            holders += saved_holders(nodes[number])
-        holders += [seed._data for seed in given]
-        execute(call, holders, state, any(seed._data.shared for seed in given) if given else False)
+        if create:
+            with grad_mode(True):
+                operands[:0] = [tensor for number in savers for tensor in restore_saved(nodes[number]).values()]
+        else:
+            for number in savers:
+                holders += saved_holders(nodes[number])
+        shared = False
+        for operand in operands:
+            holders.append(operand._data)
+            shared = shared or operand._data.shared
+        execute(call, holders, state, shared)
+        gradients = tuple(map(wrap, call.outputs, holders[len(call.inputs) :]))
+        if create:
+            remember(call, operands, holders, gradients)
         if not retain:
             for number in savers:
                 nodes[number].saved = None
-        return dict(zip(map(nodes.__getitem__, reached), map(wrap, call.outputs, holders[len(call.inputs) :])))  # noqa: B905
+        return dict(zip(map(nodes.__getitem__, reached), gradients))  # noqa: B905
+
+    def _skeleton(self) -> dict[GraphNode | None, Any]:
+        """A copy of each node without its values, which a cached pass may keep."""
+        copies: dict[GraphNode | None, Any] = {None: None} | {node: GraphNode(node.call, ()) for node in self.nodes}
+        for node in self.nodes:
+            copies[node].edges = [copies[edge] for edge in node.edges]
+        return copies
 
     def _trace(self, seeds: Sequence[Tensor | None], targets: Sequence[GraphNode]) -> _Pass:
-        route = Route(self.roots, {*targets, *self.lost})
+        copies = self._skeleton()
+        roots, ends, lost = ([copies.get(node) for node in nodes] for nodes in (self.roots, targets, self.lost))
+        route = Route(roots, {*ends, *lost})
         savers = {node: specs for node in route.differentiated if (specs := saved_specs(node))}
-        reached: list[GraphNode] = []
+        is_given, reached = [seed is not None for seed in seeds], {}
 
         def backward(*operands: Tensor) -> list[Tensor]:
             rest = iter(operands)
             saved = {node: {position: next(rest) for position in specs} for node, specs in savers.items()}
             starts = [
-                (root, one_for(root) if seed is None else next(rest))
-                for root, seed in zip(self.roots, seeds, strict=True)
+                (root, next(rest) if given else one_for(root)) for root, given in zip(roots, is_given, strict=True)
             ]
             flowed = route.flow(starts, lambda node: saved.get(node, {}))
-            gradients = {node: flowed[node] for node in targets if node in flowed}
-            reached.extend(gradients)
-            return [laid_out_for(node, gradient) for node, gradient in gradients.items()]
+            reached.update((node, None) for node in ends if node in flowed)
+            return [laid_out_for(node, flowed[node]) for node in reached]
 
         specs = [spec for each in savers.values() for spec in each.values()]
-        call = trace(_BACKWARD, (), [*specs, *(seed._spec for seed in seeds if seed is not None)], backward)
+        specs += [seed._spec for seed in seeds if seed is not None]
+        call = trace(Op("backward", definition=backward), (), specs, backward)
         call.plan = Tiered(call.program, call.program.ports)
-        return _Pass(call, [self.numbers[node] for node in savers], [self.numbers[node] for node in reached])
+        numbers = {copies[node]: number for number, node in enumerate(self.nodes)}
+        return _Pass(call, [numbers[node] for node in savers], [numbers[node] for node in reached])
 
 
 def _spec_of(node: GraphNode) -> Spec:
