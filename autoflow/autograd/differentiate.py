@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from autoflow.autograd.modes import grad_mode
 from autoflow.autograd.node import GraphNode, node_of
@@ -13,6 +13,9 @@ from autoflow.core.tensor import Proxy, Tensor
 
 Tensors = Tensor | Sequence[Tensor]
 Seeds = Tensor | Sequence[Tensor | None] | None
+
+after_backward: list[Callable[[Iterable[Tensor]], None]] = []
+"""Each is called at the end of every `backward`, with the tensors whose `grad` it was to fill."""
 
 
 def _nodes(op: str, tensors: Sequence[Tensor], role: str) -> list[GraphNode]:
@@ -97,6 +100,8 @@ def backward(
         else:
             with grad_mode(create_graph):
                 tensor._grad = total + gradient if create_graph or total.requires_grad else total.add_(gradient)
+    for observe in after_backward:
+        observe(receivers.values())
 
 
 def grad(

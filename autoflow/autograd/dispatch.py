@@ -16,7 +16,7 @@ from autoflow.compiler.tracing import trace
 from autoflow.core import arrays, dtypes, strings
 from autoflow.core.op import Call, Op
 from autoflow.core.sizes import Unknown
-from autoflow.core.spec import NUMBERS, Spec
+from autoflow.core.spec import NUMBERS, Role, Spec
 from autoflow.core.state import local
 from autoflow.core.storage import Holder, Number, Snapshot, shifted
 from autoflow.core.tensor import Origin, Proxy, Tensor, wrap
@@ -168,6 +168,8 @@ def apply_view(op: Op, tensor: Tensor, params: tuple[Any, ...]) -> Tensor:
     if call is None:
         if (found := _delegate(op, (tensor,), params)) is not None:
             return found
+        if tensor._spec.role == Role.NUMBER:  # which has no memory to look at
+            return apply_view(op, tensor.to(tensor.dtype), params)
         assert op.offset is not None
         call = specialise(op, (tensor._spec,), params)
         offset = op.offset(tensor._spec, **op.settings(params))

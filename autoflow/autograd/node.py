@@ -131,10 +131,15 @@ def view_calls(origin: Origin | None) -> tuple[Call, ...]:
     return tuple(reversed(calls))
 
 
+def _keeps_nodes(tensor: Tensor) -> bool:
+    """A Graph's Outputs, the proxies of level 0, have no nodes, and keep their views up to date by themselves."""
+    return not isinstance(tensor, Proxy) or tensor.level > 0
+
+
 def node_of(tensor: Tensor) -> GraphNode | None:
     """A tensor's node. A view whose base has been written since it was made rebuilds its own first."""
     origin = tensor._origin
-    if origin is not None and origin.seen is not origin.base._node and not isinstance(tensor, Proxy):
+    if origin is not None and origin.seen is not origin.base._node and _keeps_nodes(tensor):
         node = origin.base._node
         if origin.base._data.root is not tensor._data.root:  # the base was given other memory
             tensor._origin = None

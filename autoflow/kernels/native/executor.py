@@ -14,7 +14,8 @@ from autoflow.kernels import layout as at
 from autoflow.kernels.native.compilation import Words, helper
 from autoflow.kernels.native.simd import address, atomic_add, atomic_load, atomic_swap, call, external, pause, words
 
-_SPINS_PER_YIELD = 256
+_SPINS_BEFORE_YIELD = 1024
+_SPINS_PER_YIELD = 128
 _SPINS_BEFORE_SLEEP = 16384
 _LOW_HALF = 0xFFFFFFFF
 
@@ -38,7 +39,7 @@ def _has_work(ticket: int) -> bool:
 @helper
 def _relax(spins: int) -> int:
     pause()
-    if spins % _SPINS_PER_YIELD == _SPINS_PER_YIELD - 1:
+    if spins >= _SPINS_BEFORE_YIELD and spins % _SPINS_PER_YIELD == 0:
         _yield()
     return spins + 1
 
