@@ -33,6 +33,7 @@ from autoflow.graph import *
 from autoflow.kernels.pool import get_num_threads, set_num_threads
 from autoflow.ops import methods as _methods
 from autoflow.ops.conversion import MemoryFormat as memory_format
+from autoflow.ops.conversion import TensorLayout as layout
 
 if _TYPE_CHECKING:
     from autoflow.ops.activations import *
@@ -43,27 +44,36 @@ if _TYPE_CHECKING:
     from autoflow.ops.diagonals import *
     from autoflow.ops.elementary import *
     from autoflow.ops.indexing import *
+    from autoflow.ops.introspection import *
     from autoflow.ops.joining import *
     from autoflow.ops.logic import *
+    from autoflow.ops.matrices import *
     from autoflow.ops.norms import *
     from autoflow.ops.products import *
     from autoflow.ops.random import *
     from autoflow.ops.rearranging import *
     from autoflow.ops.reductions import *
+    from autoflow.ops.sampling import *
     from autoflow.ops.scans import *
     from autoflow.ops.scattering import *
     from autoflow.ops.sorting import *
+    from autoflow.ops.special import *
+    from autoflow.ops.statistics import *
     from autoflow.ops.striding import *
+    from autoflow.ops.trigonometry import *
     from autoflow.ops.views import *
 else:
     globals().update(_methods.functions())
 
-from autoflow import func, nn, onnx, optim, plot, utils, distributed  # isort: skip
+from autoflow import distributions, func, linalg, random, special, testing  # isort: skip
+from autoflow import nn, onnx, optim, plot, utils, distributed  # isort: skip
 from autoflow.checkpoint import *  # isort: skip
 from autoflow.boundary import *  # isort: skip
 from autoflow.training import *  # isort: skip
+from autoflow.utils.boilerplate import *  # isort: skip
 
 __version__ = "0.1.0"
 
 half, float, double, short, int, long = float16, float32, float64, int16, int32, int64
 contiguous_format, channels_last, preserve_format = memory_format
+strided = layout.strided

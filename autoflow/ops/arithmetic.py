@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import builtins
+import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, overload
 
 from autoflow.autograd.dispatch import apply, as_operand
 from autoflow.core import dtypes
@@ -235,9 +236,17 @@ def _selecting(name: str, condition: Spec, *choices: Spec) -> tuple[Sequence[DTy
     lambda g, condition: where(condition, 0.0, g),
     typing=_selecting,
 )
-def where(condition: Lanes, input: Lanes, other: Lanes) -> Lanes:
-    """`input` where the condition holds, and `other` elsewhere."""
+def _where(condition: Lanes, input: Lanes, other: Lanes) -> Lanes:
     return lanes.where(condition, input, other)
+
+
+@overload
+def where(condition: Tensor) -> tuple[Tensor, ...]: ...
+@overload
+def where(condition: Operand, input: Operand, other: Operand) -> Tensor: ...
+def where(condition: Any, input: Operand | None = None, other: Operand | None = None) -> Any:
+    """`input` where the condition holds, and `other` elsewhere. With neither, `condition.nonzero(as_tuple=True)`."""
+    return condition.nonzero(as_tuple=True) if input is None and other is None else _where(condition, input, other)
 
 
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
@@ -313,10 +322,74 @@ def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1
     return add(input, tensor1 / tensor2, alpha=value)
 
 
-clip, multiply, divide, subtract, negative = clamp, mul, div, sub, neg
+def fmax(input: Tensor, other: Tensor) -> Tensor:
+    """The larger of each pair, or the one that is not NaN."""
+    return where((input >= other) | other.isnan(), input, other)
+
+
+def fmin(input: Tensor, other: Tensor) -> Tensor:
+    """The smaller of each pair, or the one that is not NaN."""
+    return where((input <= other) | other.isnan(), input, other)
+
+
+@elementwise(lambda g: g, typing=floating)
+def frac(input: Lanes) -> Lanes:
+    """input - trunc(input)."""
+    return input - input.intrinsic("trunc")
+
+
+@elementwise(lambda g, input, out: g * (sign(input) * sign(out)), _flat, typing=floating)
+def copysign(input: Lanes, other: Lanes) -> Lanes:
+    """The size of `input` with the sign of `other`."""
+    return input.intrinsic("copysign", other)
+
+
+def heaviside(input: Tensor, values: Tensor) -> Tensor:
+    """0 where `input` is negative, 1 where it is positive, and `values` where it is zero."""
+    return where(input == 0, values, (input > 0).to(input.dtype))
+
+
+@composite((lambda g, x: where(x.isfinite(), g, 0.0), None, None, None))
+def _nan_to_num(x: Tensor, nan: Tensor, high: Tensor, low: Tensor) -> Tensor:
+    return where(x.isfinite(), x, where(x.isnan(), nan.to(x.dtype), where(x > 0, high.to(x.dtype), low.to(x.dtype))))
+
+
+def nan_to_num(
+    input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    """`input` with numbers in place of NaN and the infinities: by default 0, and the dtype's limits."""
+    if not input.is_floating_point():
+        return input.clone()
+    limit = _largest(input.dtype)
+    replacements = (nan or 0.0, limit if posinf is None else posinf, -limit if neginf is None else neginf)
+    return apply(_nan_to_num, (input, *replacements))
+
+
+@functools.cache
+def _largest(dtype: DType) -> float:
+    return dtypes.finfo(dtype).max
+
+
+def _wide_floats(name: str, *specs: Spec) -> tuple[Sequence[DType], DType]:
+    if result_type(*specs) not in (dtypes.float32, dtypes.float64):
+        raise RuntimeError(f"{name}: expected float32 or float64, got {' and '.join(map(repr, specs))}")
+    return promoted(name, *specs)
+
+
+@elementwise(lambda g, input, other: where(input != other, g, 0.0), _flat, typing=_wide_floats, cost=8)
+def nextafter(input: Lanes, other: Lanes) -> Lanes:
+    """The float next to `input` in the direction of `other`."""
+    bits = input.view(lanes.INT32 if input.dtype == lanes.FLOAT32 else lanes.INT64)
+    moved = lanes.where((input < other) ^ (input < 0), bits + 1, bits - 1).view(input.dtype)
+    moved = lanes.where(input == 0, bits.like(1).view(input.dtype).intrinsic("copysign", other), moved)
+    return lanes.where(lanes.isnan(input), input, lanes.where((input == other) | lanes.isnan(other), other, moved))
+
+
+absolute, clip, divide, fix, multiply, negative, sgn, subtract = abs, clamp, div, trunc, mul, neg, sign, sub
 
 __all__ = [
-    "abs", "add", "addcdiv", "addcmul", "ceil", "clamp", "clamp_max", "clamp_min", "clip", "div", "divide", "floor",
-    "floor_divide", "fmod", "lerp", "masked_fill", "maximum", "minimum", "mul", "multiply", "neg", "negative", "pow",
-    "reciprocal", "remainder", "round", "sign", "square", "sub", "subtract", "true_divide", "trunc", "where",
+    "abs", "absolute", "add", "addcdiv", "addcmul", "ceil", "clamp", "clamp_max", "clamp_min", "clip", "copysign",
+    "div", "divide", "fix", "floor", "floor_divide", "fmax", "fmin", "fmod", "frac", "heaviside", "lerp", "masked_fill",
+    "maximum", "minimum", "mul", "multiply", "nan_to_num", "neg", "negative", "nextafter", "pow", "reciprocal",
+    "remainder", "round", "sgn", "sign", "square", "sub", "subtract", "true_divide", "trunc", "where",
 ]  # fmt: skip

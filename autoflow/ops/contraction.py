@@ -124,9 +124,11 @@ def _einsum(*operands: Tensor, equation: str) -> Tensor:
 
 def einsum(equation: str, *operands: Any) -> Tensor:
     """A sum of products in Einstein's notation, such as "bij,bjk->bik". The pair with the least result goes first."""
-    if not isinstance(equation, str):
-        raise TypeError(f"einsum: expected the equation as a string, got {type(equation).__name__}")
     tensors = operands[0] if len(operands) == 1 and isinstance(operands[0], list | tuple) else operands
+    if not isinstance(equation, str) or not all(isinstance(x, Tensor) for x in tensors):
+        raise TypeError(
+            f"einsum: expected a string and tensors, got {[type(x).__name__ for x in (equation, *tensors)]}"
+        )
     return apply(_einsum, tensors, (equation,))
 
 

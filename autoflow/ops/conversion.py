@@ -33,6 +33,12 @@ class MemoryFormat(enum.Enum):
         return spec.channels_last(4) if self is MemoryFormat.channels_last else tuple(range(like.ndim))
 
 
+class TensorLayout(enum.Enum):
+    """How a tensor is stored. There is no sparse layout."""
+
+    strided = enum.auto()
+
+
 def _infer_copy(x: Spec, *, dtype: DType, order: Shape | None) -> Spec:
     return x.fresh(dtype) if order is None else spec.dense(x.shape, dtype, order)
 
@@ -101,6 +107,11 @@ def cpu(self: Tensor) -> Tensor:
     return self
 
 
+def cuda(self: Tensor, *device: Any, **options: Any) -> Tensor:
+    """Raise, since autoflow runs on the CPU."""
+    return to(self, "cuda")
+
+
 def _converter(dtype: DType) -> Any:
     def convert(self: Tensor) -> Tensor:
         return to(self, dtype)
@@ -160,7 +171,10 @@ MEMBERS = {
     **{name: _converter(dtype) for name, dtype in _SHORTHANDS.items()},
     **{method.__name__: method for method in (contiguous, cpu, is_contiguous, item, numpy, to, tolist, type_as)},
     "_copy_in_order": copy_in_order,
+    "cuda": cuda,
+    "layout": TensorLayout.strided,
     "__array__": _as_array,
+    "__array_wrap__": lambda self, array, context=None, return_scalar=False: arrays.copy_of(np.asarray(array)),
     "__bool__": lambda self: bool(item(self)),
     "__float__": lambda self: float(item(self)),
     "__int__": lambda self: int(item(self)),

@@ -14,10 +14,10 @@ from autoflow.core.arrays import from_numpy
 from autoflow.core.devices import Device, require_cpu
 from autoflow.core.dtypes import DType
 from autoflow.core.op import Op, composite
-from autoflow.core.sizes import Shape, as_shape, derived, replaced
+from autoflow.core.sizes import Shape, Size, as_shape, derived, replaced
 from autoflow.core.spec import Spec, dense
 from autoflow.core.tensor import Tensor
-from autoflow.ops.conversion import MemoryFormat
+from autoflow.ops.conversion import MemoryFormat, TensorLayout
 from autoflow.ops.elementwise import Operand
 
 
@@ -28,6 +28,7 @@ class Options(TypedDict, total=False):
     device: Device | str | None
     requires_grad: bool
     pin_memory: bool
+    layout: TensorLayout
 
 
 def chosen_dtype(op: str, options: Options, default: DType) -> DType:
@@ -37,6 +38,8 @@ def chosen_dtype(op: str, options: Options, default: DType) -> DType:
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"{op}: unexpected keyword {unknown.pop()!r}")
     require_cpu(op, options.get("device"))
+    if options.get("layout") not in (None, TensorLayout.strided):
+        raise TypeError(f"{op}: unknown layout {options['layout']!r}: there is only autoflow.strided")
     dtype = options.get("dtype")
     return default if dtype is None else dtypes.checked(dtype, op)
 
@@ -145,6 +148,7 @@ def ones_like(input: Tensor, **options: Any) -> Tensor:
     return full_like(input, 1.0, **options)
 
 
+asarray = as_tensor
 empty, empty_like = zeros, zeros_like
 
 
@@ -199,6 +203,17 @@ def linspace(start: float, end: float, steps: int, **options: Unpack[Options]) -
     return finished(arrays.copy_of(values, chosen_dtype("linspace", options, dtypes.default)), options)
 
 
+def logspace(start: float, end: float, steps: int, base: float = 10.0, **options: Unpack[Options]) -> Tensor:
+    """`base` raised to each value of `linspace`."""
+    values = np.logspace(float(start), float(end), steps, base=base)
+    return finished(arrays.copy_of(values, chosen_dtype("logspace", options, dtypes.default)), options)
+
+
+def identity_like(matrices: Tensor) -> Tensor:
+    """The mask of the main diagonal of the last two dimensions."""
+    return positions(matrices.shape[-2]).unsqueeze(1) == positions(matrices.shape[-1])
+
+
 def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
     """A matrix with ones on its diagonal."""
     diagonal = positions(n).unsqueeze(1) == positions(n if m is None else m)
@@ -210,14 +225,14 @@ def new_full(self: Tensor, size: Sequence[int], fill_value: Operand, **options: 
     return _filled("new_full", as_shape((size,)), fill_value, self.dtype, options)
 
 
-def new_zeros(self: Tensor, *size: Any, **options: Unpack[Options]) -> Tensor:
+def new_zeros(self: Tensor, *sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
     """A tensor of zeros, in this tensor's dtype."""
-    return new_full(self, as_shape(size), 0.0, **options)
+    return new_full(self, as_shape(sizes if size is None else size), 0.0, **options)
 
 
-def new_ones(self: Tensor, *size: Any, **options: Unpack[Options]) -> Tensor:
+def new_ones(self: Tensor, *sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
     """A tensor of ones, in this tensor's dtype."""
-    return new_full(self, as_shape(size), 1.0, **options)
+    return new_full(self, as_shape(sizes if size is None else size), 1.0, **options)
 
 
 def new_tensor(self: Tensor, data: Any, dtype: DType | None = None, **options: Any) -> Tensor:
@@ -225,21 +240,35 @@ def new_tensor(self: Tensor, data: Any, dtype: DType | None = None, **options: A
     return tensor(data, dtype or self.dtype, **options)
 
 
+def legacy_tensor(dtype: DType, *data: Any, device: Device | str | None = None) -> Tensor:
+    """Zeros if `data` are sizes, and otherwise a tensor of its values. A tensor keeps its history."""
+    if len(data) == 1 and isinstance(data[0], Tensor):
+        return data[0].to(device, dtype)
+    if all(isinstance(size, int | np.integer | Size) for size in data):
+        return zeros(*data or [0], dtype=dtype, device=device)
+    return tensor(*data, dtype=dtype, device=device)
+
+
+def new(self: Tensor, *data: Any) -> Tensor:
+    """`Tensor(*data)`, in this tensor's dtype."""
+    return legacy_tensor(self.dtype, *data)
+
+
 def _initialise(self: Tensor, *data: Any) -> None:
     """`Tensor(2, 3)` has that shape, and `Tensor(data)` those values. Both have the default dtype."""
-    is_shape = all(isinstance(size, int) for size in data)
-    source = zeros(data or 0) if is_shape else tensor(*data, dtype=dtypes.default)
-    self._spec, self._data = source._spec, source._data
-    self._node = self._grad = self._origin = None
+    source = legacy_tensor(dtypes.default, *data)
+    source = source.view_as(source) if data and source is data[0] else source
+    self._spec, self._data, self._origin, self._grad = source._spec, source._data, source._origin, None
+    self._node = source._node
 
 
 MEMBERS = {
     "__init__": _initialise,
     "new_empty": new_zeros,
-    **{method.__name__: method for method in (new_full, new_ones, new_tensor, new_zeros)},
+    **{method.__name__: method for method in (new, new_full, new_ones, new_tensor, new_zeros)},
 }
 
 __all__ = [
-    "arange", "as_tensor", "empty", "empty_like", "eye", "from_numpy", "full", "full_like", "linspace", "ones",
-    "ones_like", "tensor", "zeros", "zeros_like",
+    "arange", "as_tensor", "asarray", "empty", "empty_like", "eye", "from_numpy", "full", "full_like", "linspace",
+    "logspace", "ones", "ones_like", "tensor", "zeros", "zeros_like",
 ]  # fmt: skip

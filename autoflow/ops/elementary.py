@@ -3,7 +3,7 @@
 import math
 
 from autoflow.kernels import vector_math
-from autoflow.kernels.lanes import Lanes
+from autoflow.kernels.lanes import FLOAT64, Lanes
 from autoflow.ops.elementwise import elementwise, floating
 
 
@@ -41,6 +41,33 @@ def log(input: Lanes) -> Lanes:
 def log1p(input: Lanes) -> Lanes:
     """log(1 + input), accurate near zero."""
     return vector_math.log1p(input)
+
+
+def _logarithm(x: Lanes, base: int) -> Lanes:
+    """Exact at the powers of the base, since programs truncate the result to count levels or digits."""
+    if x.dtype == FLOAT64:
+        return x.libm(f"log{base}")
+    return (vector_math.log(x.to(FLOAT64)) * (1 / math.log(base))).to(x.dtype)
+
+
+@elementwise(lambda g, input: g / (input * math.log(2)), typing=floating, cost=70)
+def log2(input: Lanes) -> Lanes:
+    """The logarithm to base 2."""
+    return _logarithm(input, 2)
+
+
+@elementwise(lambda g, input: g / (input * math.log(10)), typing=floating, cost=70)
+def log10(input: Lanes) -> Lanes:
+    """The logarithm to base 10."""
+    return _logarithm(input, 10)
+
+
+@elementwise(lambda g, out: g * (out * math.log(2)), typing=floating, cost=50)
+def exp2(input: Lanes) -> Lanes:
+    """2 ** input."""
+    if input.dtype == FLOAT64:
+        return input.libm("exp2")
+    return vector_math.exp(input.to(FLOAT64) * math.log(2)).to(input.dtype)
 
 
 @elementwise(lambda g, input: g * cos(input), typing=floating, cost=35)
@@ -84,4 +111,7 @@ def sigmoid(input: Lanes) -> Lanes:
     return vector_math.sigmoid(input)
 
 
-__all__ = ["cos", "erf", "erfc", "exp", "expm1", "log", "log1p", "rsqrt", "sigmoid", "sin", "sqrt", "tanh"]
+__all__ = [
+    "cos", "erf", "erfc", "exp", "exp2", "expm1", "log", "log1p", "log2", "log10", "rsqrt", "sigmoid", "sin", "sqrt",
+    "tanh",
+]  # fmt: skip

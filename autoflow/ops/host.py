@@ -43,6 +43,15 @@ class _Callback:
         return self._errors.pop(threading.get_ident())
 
 
+def _in_memory(builder: ir.Builder, view: ir.View) -> ir.View:
+    """A contiguous array for an operand. A Python number has no address of its own."""
+    if view.buffer.contents == ir.Contents.MEMORY:
+        return builder.dense(view)
+    stored = builder.temporary(view.shape, view.dtype)
+    builder.copy(stored, view)
+    return stored
+
+
 def numpy_op(
     name: str,
     infer: Callable[..., Any],
@@ -56,7 +65,7 @@ def numpy_op(
 
     def lower(builder: ir.Builder, *views: ir.View, **settings: Any) -> None:
         results = views[: -len(builder.specs)]
-        operands = [builder.dense(view) for view in views[len(results) :]]
+        operands = [_in_memory(builder, view) for view in views[len(results) :]]
         if any(result.numel for result in results):
             callback = _Callback(function, [*results, *operands], len(results), settings)
             address = ctypes.cast(callback.entry, ctypes.c_void_p).value or 0

@@ -101,15 +101,22 @@ def _is_mask(part: Any) -> bool:
     return isinstance(part, Tensor) and part.dtype is dtypes.bool
 
 
+def _slice_start(start: int, size: int) -> int:
+    return slice(start, None).indices(size)[0]
+
+
+def _slice_length(start: int | None, stop: int | None, step: int | None, size: int) -> int:
+    return len(range(size)[start:stop:step])
+
+
 def _sliced(x: Tensor, axis: int, part: slice) -> Tensor:
     start, stop, step = (None if n is None else sizes.as_size(n) for n in (part.start, part.stop, part.step))
     if step is not None and step < 1:
         raise ValueError(f"index: a slice's step must be positive, got {step}: use flip() to reverse")
     if start is None and stop is None and step is None:
         return x
-    bounds = (start, stop, x.shape[axis])
-    first = derived(lambda a, b, size: slice(a, b).indices(size)[0], *bounds) if start is not None else 0
-    return views.sliced(x, axis, first, derived(lambda a, b, size: len(range(size)[a:b:step]), *bounds), step or 1)
+    first = 0 if start is None else derived(_slice_start, start, x.shape[axis])
+    return views.sliced(x, axis, first, derived(_slice_length, start, stop, step, x.shape[axis]), step or 1)
 
 
 def _basic(x: Tensor, subscript: Any) -> tuple[Tensor, dict[int, Tensor]]:

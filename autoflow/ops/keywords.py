@@ -33,8 +33,13 @@ def _store(op: str, result: Any, out: Any) -> Any:
     return type(result)(*targets) if hasattr(result, "_fields") else out
 
 
-def with_keywords(function: Callable[..., Any], *, takes_out: bool = False) -> Callable[..., Any]:
-    """`function`, also taking `axis` and `keepdims` if it has `dim` and `keepdim`, and `out` if asked."""
+def with_keywords(
+    function: Callable[..., Any], *, takes_out: bool = False, module: str | None = None
+) -> Callable[..., Any]:
+    """`function`, also taking `axis` and `keepdims` if it has `dim` and `keepdim`, and `out` if asked.
+
+    If the result will not stand in `function`'s own place, `module` is where pickle can find it.
+    """
     parameters = inspect.signature(function).parameters
     spellings = {alias: name for alias, name in _SPELLINGS.items() if name in parameters}
     extras = frozenset([*spellings, *["out"] * takes_out])
@@ -55,5 +60,5 @@ def with_keywords(function: Callable[..., Any], *, takes_out: bool = False) -> C
         result = function(*args, **named)
         return result if out is None else _store(function.__name__, result, out)
 
-    call.__module__ = "autoflow"  # where pickle finds this very object
+    call.__module__ = module or function.__module__
     return call

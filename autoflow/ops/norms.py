@@ -8,7 +8,7 @@ from autoflow.autograd.dispatch import apply
 from autoflow.core import dtypes
 from autoflow.core.dtypes import DType
 from autoflow.core.op import composite
-from autoflow.core.sizes import Shape, axes_of
+from autoflow.core.sizes import Shape, axes_of, axis_of
 from autoflow.core.tensor import Tensor
 from autoflow.ops.arithmetic import where
 from autoflow.ops.checks import require_floating
@@ -67,6 +67,17 @@ def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     return vector_norm(input - other, p)
 
 
+def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
+    """`input` with each slice along a dimension scaled down, if need be, to a `p`-norm of `maxnorm`."""
+    if input.ndim < 2 or p <= 0 or maxnorm < 0:
+        raise RuntimeError(
+            f"renorm: expected 2 or more dimensions, p > 0 and maxnorm >= 0, got {input._spec}, {p}, {maxnorm}"
+        )
+    kept = axis_of("renorm", dim, input.ndim)
+    norms = vector_norm(input, p, [axis for axis in range(input.ndim) if axis != kept], True)
+    return input * where(norms > maxnorm, maxnorm / (norms + 1e-7), 1.0)
+
+
 @composite()
 def _cdist(x1: Tensor, x2: Tensor, *, order: float, by_product: bool) -> Tensor:
     require_floating("cdist", x1._spec, x2._spec)
@@ -97,4 +108,4 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_fo
     return apply(_cdist, (x1, x2), (float(p), p == 2 and modes[compute_mode]))
 
 
-__all__ = ["cdist", "dist", "norm"]
+__all__ = ["cdist", "dist", "norm", "renorm"]

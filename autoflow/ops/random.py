@@ -27,6 +27,8 @@ from autoflow.kernels.lanes import FLOAT32, FLOAT64, INT32, INT64, UINT64, Lanes
 from autoflow.ops.checks import require_floating
 from autoflow.ops.creation import Options, chosen_dtype, finished
 from autoflow.ops.elementwise import Operand, elementwise
+from autoflow.ops.host import numpy_op
+from autoflow.ops.logic import require
 
 _GAMMA = 0x9E3779B97F4A7C15
 _ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
@@ -112,6 +114,16 @@ def manual_seed(seed: int) -> Generator:
     return default_generator.manual_seed(seed)
 
 
+def seed() -> int:
+    """Restart the default generator from a seed that the system provides, and return that."""
+    return default_generator.seed()
+
+
+def initial_seed() -> int:
+    """The seed that the default generator started from."""
+    return default_generator.initial_seed()
+
+
 def get_rng_state() -> Tensor:
     """The default generator's position in its stream."""
     return default_generator.get_state()
@@ -191,6 +203,7 @@ def _integers(state: Tensor, like: Tensor | None, low: Tensor, span: Tensor, *, 
 
 @composite(differentiable=False)
 def _bernoulli(state: Tensor, like: Tensor, p: Tensor) -> Tensor:
+    require((p >= 0) & (p <= 1), RuntimeError, "bernoulli: probabilities must lie between 0 and 1")
     return (unit_interval(state, like.shape, like.dtype) < p).to(like.dtype)
 
 
@@ -203,7 +216,7 @@ def _draw(
     generator: Generator | None,
     options: Options,
 ) -> Tensor:
-    """Draw a tensor of a shape, or like a tensor. That tensor is an operand, so that a Graph draws afresh in each run."""
+    """Draw a tensor of a shape, or like a tensor. That is an operand, so that a Graph draws afresh in each run."""
     like, shape = (model, tuple(model.shape)) if isinstance(model, Tensor) else (None, model)
     settings = (shape, chosen_dtype(op.name, options, default))
     return finished(apply(op, (state_of(generator), like, first, second), settings), options)
@@ -233,26 +246,39 @@ def randn_like(input: Tensor, *, generator: Generator | None = None, **options: 
     return _draw(_normal, input, 0.0, 1.0, input.dtype, generator, options)
 
 
+def _start_and_span(low: int, high: int | None) -> tuple[int, int]:
+    low, high = map(operator.index, (0, low) if high is None else (low, high))
+    if low >= high:
+        raise RuntimeError(f"randint: there are no integers from {low} up to {high}")
+    return low, high - low
+
+
 def randint(
     low: int = 0, high: Any = None, size: Sequence[int] | None = None, *, generator: Generator | None = None,
     **options: Unpack[Options],
 ) -> Tensor:  # fmt: skip
     """Uniform integers from `low` up to but not including `high`. `randint(high, size)` starts at 0."""
     if size is None:
-        low, high, size = 0, low, high
-    elif high is None:
-        low, high = 0, low
-    low, high = operator.index(low), operator.index(high)
-    if low >= high:
-        raise RuntimeError(f"randint: there are no integers from {low} up to {high}")
-    return _draw(_integers, as_shape((size,)), low, high - low, dtypes.int64, generator, options)
+        high, size = None, high
+    return _draw(_integers, as_shape((size,)), *_start_and_span(low, high), dtypes.int64, generator, options)
+
+
+def randint_like(
+    input: Tensor, low: int = 0, high: int | None = None, *, generator: Generator | None = None,
+    **options: Unpack[Options],
+) -> Tensor:  # fmt: skip
+    """Uniform integers, with another tensor's shape and dtype. `randint_like(input, high)` starts at 0."""
+    return _draw(_integers, input, *_start_and_span(low, high), input.dtype, generator, options)
+
+
+_ranks = numpy_op("randperm", lambda keys: dense(keys.shape, dtypes.int64), np.argsort)
 
 
 def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
     """0 to n - 1 in a random order."""
     dtype = chosen_dtype("randperm", options, dtypes.int64)
-    keys = arrays.peek(bits(state_of(generator), as_shape((n,))))  # distinct, since the hash is one to one
-    return finished(arrays.copy_of(np.argsort(keys), dtype), options)
+    keys = bits(state_of(generator), as_shape((n,)))  # distinct, since the hash is one to one
+    return finished(apply(_ranks, (keys,)).to(dtype), options)
 
 
 def bernoulli(input: Tensor, p: Operand | None = None, *, generator: Generator | None = None) -> Tensor:
@@ -279,9 +305,25 @@ def normal_(self: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Gen
     return self.copy_(_draw(_normal, self, float(mean), float(std), self.dtype, generator, {}))
 
 
-MEMBERS = {method.__name__: method for method in (bernoulli, bernoulli_, normal_, uniform_)}
+def random_(
+    self: Tensor, start: int | None = None, to: int | None = None, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with uniform integers from `start` up to `to`, or from 0 up to the one bound, or up to the dtype's limit."""
+    if start is None and to is None:
+        to = _whole_numbers(self.dtype)
+    return self.copy_(randint_like(self, start or 0, to, generator=generator))
+
+
+def _whole_numbers(dtype: DType) -> int:
+    """How many integers from 0 a dtype holds without a gap, as far as an int64 can count."""
+    if dtype.is_floating_point:
+        return int(2 / dtypes.finfo(dtype).eps) + 1
+    return 2 if dtype is dtypes.bool else min(dtypes.iinfo(dtype).max + 1, 2**63 - 1)
+
+
+MEMBERS = {method.__name__: method for method in (bernoulli, bernoulli_, normal_, random_, uniform_)}
 
 __all__ = [
-    "Generator", "bernoulli", "default_generator", "get_rng_state", "manual_seed", "rand", "rand_like", "randint",
-    "randn", "randn_like", "randperm", "set_rng_state",
+    "Generator", "bernoulli", "default_generator", "get_rng_state", "initial_seed", "manual_seed", "rand", "rand_like",
+    "randint", "randint_like", "randn", "randn_like", "randperm", "seed", "set_rng_state",
 ]  # fmt: skip

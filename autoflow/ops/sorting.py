@@ -19,11 +19,12 @@ from autoflow.core.tensor import Tensor
 from autoflow.kernels import lanes
 from autoflow.kernels.lanes import FLOAT32, INT32, INT64, Lanes
 from autoflow.ops.arithmetic import lerp, where
-from autoflow.ops.checks import require_floating, within
+from autoflow.ops.checks import require_floating
 from autoflow.ops.creation import positions
 from autoflow.ops.elementwise import Operand, elementwise
 from autoflow.ops.gathering import zeros_view
 from autoflow.ops.host import numpy_op
+from autoflow.ops.logic import require
 from autoflow.ops.reductions import Extremes
 from autoflow.ops.scattering import gathered, scattered
 
@@ -155,7 +156,7 @@ def quantile(
     levels, axes = as_operand(q, "quantile").to(input.dtype), sizes.axes_of("quantile", dim, input.ndim)
     ordered = sort(input.movedim(dim, -1) if dim is not None and input.ndim else input.reshape(-1)).values
     _require_elements("quantile", ordered, -1)
-    outside = within(~((levels >= 0) & (levels <= 1)), 0, 1, RuntimeError, "quantile: q must lie between 0 and 1")
+    outside = require((levels >= 0) & (levels <= 1), RuntimeError, "quantile: q must lie between 0 and 1")
     ranks = (levels + outside).reshape(-1) * (ordered.shape[-1] - 1)
     below = getattr(ranks.detach(), roundings[interpolation])()
     result = ordered.index_select(-1, below.long())

@@ -1,0 +1,208 @@
+"""Distributions of choices and counts."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from autoflow.autograd.modes import grad_mode
+from autoflow.core.tensor import Tensor
+from autoflow.distributions import constraints
+from autoflow.distributions.constraints import Constraint
+from autoflow.distributions.distribution import Distribution
+from autoflow.distributions.utils import clamp_probs
+from autoflow.ops.arithmetic import where
+from autoflow.ops.creation import positions
+from autoflow.ops.elementwise import Operand
+from autoflow.ops.random import bernoulli
+from autoflow.ops.rearranging import broadcast_tensors
+from autoflow.ops.sampling import multinomial, poisson
+
+
+def _the_one_given(name: str, probs: Any, logits: Any) -> dict[str, Any]:
+    if (probs is None) == (logits is None):
+        raise ValueError(f"{name}: give either probs or logits")
+    return {"probs": probs} if logits is None else {"logits": logits}
+
+
+class _derived_parameter(functools.cached_property[Tensor]):
+    """Worked out on first use, with history even if that use is under `no_grad`, since it is kept."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        with grad_mode(True):
+            return super().__get__(instance, owner)
+
+
+class Bernoulli(Distribution):
+    """1 with the probability `probs`, or `sigmoid(logits)`, and otherwise 0."""
+
+    arg_constraints: ClassVar[Mapping[str, Constraint]] = {
+        "probs": constraints.unit_interval,
+        "logits": constraints.real,
+    }
+    support = constraints.boolean
+
+    def __init__(
+        self, probs: Operand | None = None, logits: Operand | None = None, validate_args: bool | None = None
+    ) -> None:
+        self._set_up(validate_args, **_the_one_given("Bernoulli", probs, logits))
+
+    @_derived_parameter
+    def probs(self) -> Tensor:
+        """The probability of 1."""
+        return self.logits.sigmoid()
+
+    @_derived_parameter
+    def logits(self) -> Tensor:
+        """The logarithm of the odds of 1."""
+        return clamp_probs(self.probs).logit()
+
+    @property
+    def mean(self) -> Tensor:
+        return self.probs
+
+    @property
+    def mode(self) -> Tensor:
+        return (self.probs > 0.5).to(self.probs.dtype).masked_fill(self.probs == 0.5, math.nan)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.probs * (1 - self.probs)
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return bernoulli(self.probs.expand(self._extended_shape(sample_shape)))
+
+    def _cross_entropy(self, ones: Tensor) -> Tensor:
+        return ones * (-self.logits).logaddexp(0.0) + (1 - ones) * self.logits.logaddexp(0.0)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        self._validate_sample(value)
+        return -self._cross_entropy(value.to(self.logits.dtype))
+
+    def entropy(self) -> Tensor:
+        return self._cross_entropy(self.probs)
+
+
+class _Choice(Distribution):
+    """One of the positions of the last dimension, in proportion to `probs` or to `exp(logits)`."""
+
+    arg_constraints: ClassVar[Mapping[str, Constraint]] = {"probs": constraints.simplex, "logits": constraints.real}
+    _is_one_hot = False
+
+    def __init__(
+        self, probs: Tensor | None = None, logits: Tensor | None = None, validate_args: bool | None = None
+    ) -> None:
+        ((name, weights),) = _the_one_given(type(self).__name__, probs, logits).items()
+        if not weights.ndim:
+            raise ValueError(f"{type(self).__name__}: expected a vector of {name}, got a 0-d tensor")
+        vars(self)[name] = weights / weights.sum(-1, True) if logits is None else weights.log_softmax(-1)
+        self._count = weights.shape[-1]
+        super().__init__(weights.shape[:-1], weights.shape[-1:] if self._is_one_hot else (), validate_args)
+
+    @_derived_parameter
+    def probs(self) -> Tensor:
+        """The probability of each choice."""
+        return self.logits.exp()
+
+    @_derived_parameter
+    def logits(self) -> Tensor:
+        """The logarithm of each choice's probability."""
+        return clamp_probs(self.probs).log()
+
+    def _choose(self, sample_shape: Sequence[int]) -> Tensor:
+        rows = self.probs.detach().reshape(math.prod(self.batch_shape), self._count)
+        return multinomial(rows, math.prod(sample_shape), True).mT.reshape((*sample_shape, *self.batch_shape))
+
+    def _log_prob_of(self, choices: Tensor) -> Tensor:
+        logits, choices = broadcast_tensors(self.logits, choices.long().unsqueeze(-1))
+        return logits.gather(-1, choices[..., :1]).squeeze(-1)
+
+    def entropy(self) -> Tensor:
+        return -(self.probs * where(self.logits == -math.inf, 0.0, self.logits)).sum(-1)
+
+
+class Categorical(_Choice):
+    """The number of a position of the last dimension, drawn in proportion to `probs` or to `exp(logits)`."""
+
+    @property
+    def support(self) -> Constraint:
+        """The numbers of the choices."""
+        return constraints.integer_interval(0, self._count - 1)
+
+    @property
+    def mode(self) -> Tensor:
+        return self.probs.argmax(-1)
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return self._choose(sample_shape)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        self._validate_sample(value)
+        return self._log_prob_of(value)
+
+
+class OneHotCategorical(_Choice):
+    """`Categorical`, with each choice as a one-hot vector."""
+
+    support, _is_one_hot = constraints.one_hot, True
+
+    def _encoded(self, choices: Tensor) -> Tensor:
+        return (choices.unsqueeze(-1) == positions(self._count)).to(self.probs.dtype)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.probs
+
+    @property
+    def mode(self) -> Tensor:
+        return self._encoded(self.probs.argmax(-1))
+
+    @property
+    def variance(self) -> Tensor:
+        return self.probs * (1 - self.probs)
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return self._encoded(self._choose(sample_shape))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        self._validate_sample(value)
+        return self._log_prob_of(value.argmax(-1))
+
+
+class OneHotCategoricalStraightThrough(OneHotCategorical):
+    """`OneHotCategorical`, with an `rsample` that has the gradient of `probs`."""
+
+    has_rsample = True
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return self.sample(sample_shape) + (self.probs - self.probs.detach())
+
+
+class Poisson(Distribution):
+    """The number of events that come at a `rate`."""
+
+    arg_constraints: ClassVar[Mapping[str, Constraint]] = {"rate": constraints.nonnegative}
+    support = constraints.nonnegative_integer
+    rate: Tensor
+
+    def __init__(self, rate: Operand, validate_args: bool | None = None) -> None:
+        self._set_up(validate_args, rate=rate)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.rate
+
+    variance = mean
+
+    @property
+    def mode(self) -> Tensor:
+        return self.rate.floor()
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return poisson(self.rate.expand(self._extended_shape(sample_shape)))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        self._validate_sample(value)
+        return value.xlogy(self.rate) - self.rate - (value + 1).to(self.rate.dtype).lgamma()
