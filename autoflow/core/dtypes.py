@@ -108,8 +108,6 @@ def computed_as(dtype: DType) -> DType:
 
 def promote_types(type1: DType, type2: DType) -> DType:
     """The smallest dtype that can stand for both."""
-    if (type1 is string) != (type2 is string):
-        raise TypeError(f"promote_types: no dtype holds both {type1.name} and {type2.name}: keep strings apart")
     if type1.kind != type2.kind or type1 is type2:
         return type1 if type1.kind > type2.kind else type2
     if type1.itemsize == type2.itemsize:

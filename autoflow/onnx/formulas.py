@@ -39,7 +39,10 @@ def _is_infinite(x: Value) -> Value:
     return x.to(dtypes.promote_types(x.dtype, dtypes.float32)).op("Abs") == math.inf
 
 
-_SAME_NAME = "abs acos acosh asin asinh atan atanh cos cosh erf exp log neg pow reciprocal relu sigmoid sign sin sinh sqrt tan tanh"
+_SAME_NAME = (
+    "abs acos acosh asin asinh atan atanh cos cosh erf exp log neg pow reciprocal relu sigmoid sign sin sinh sqrt tan "
+    "tanh"
+)
 
 ARITHMETIC: dict[str, Formula] = {
     **{name: _node(name.title()) for name in _SAME_NAME.split()},
