@@ -1,0 +1,89 @@
+"""Ctrl-C ends a long step or a compilation early, and the library goes on working."""
+
+import signal
+
+import pytest
+
+import autoflow as af
+
+pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer signal")
+
+
+@pytest.fixture
+def interrupt_after():
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    yield lambda seconds: signal.setitimer(signal.ITIMER_REAL, seconds)
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    signal.signal(signal.SIGALRM, before)
+
+
+def test_a_long_plan_stops_before_its_end(interrupt_after):
+    identity, progress = af.eye(1024), af.zeros(1)
+
+    @af.jit
+    def step():
+        x = identity
+        for _ in range(40):
+            x = x @ identity
+        return progress.add_(x[0, :1])
+
+    step(), step()
+    with pytest.raises(KeyboardInterrupt):
+        interrupt_after(0.02)
+        step()
+    assert progress.item() == 2
+    assert step().item() == 3
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("wrap", [lambda step: step, af.jit], ids=["eager", "jit"])
+def test_an_interrupt_at_any_moment_leaves_the_library_usable(interrupt_after, wrap):
+    weight, caught = af.ones(5, 5, requires_grad=True), 0
+
+    @wrap
+    def slope(x):
+        with af.no_grad():
+            x[1:] += 1
+        return af.autograd.grad((x @ weight).relu().sum(), weight)[0]
+
+    for _ in range(3):
+        slope(af.ones(3, 5))
+    for microseconds in range(5, 1000):
+        try:
+            interrupt_after(microseconds * 1e-6)
+            for _ in range(100):  # Python drops an interrupt that lands in a finalizer
+                slope(af.ones(3, 5))
+            interrupt_after(0)
+        except KeyboardInterrupt:
+            caught += 1
+        af.set_grad_enabled(True)
+        assert slope(af.ones(3, 5)).tolist() == [[5] * 5] * 5
+    assert caught > 500
+
+
+def test_an_interrupted_compilation_is_done_again(python):
+    program = """
+        import signal
+        import autoflow as af
+        from autoflow.kernels import loader
+
+        compile_for_real, seen = loader._object_code, set()
+
+        def compile_interrupted_once(module, symbol):
+            if symbol not in seen:
+                seen.add(symbol)
+                signal.raise_signal(signal.SIGINT)
+            return compile_for_real(module, symbol)
+
+        chain = af.jit(lambda: (af.ones(3) * 2 + 1).sum())
+        af.ones(3)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        loader._object_code, loader.cache.read, totals = compile_interrupted_once, lambda key: None, []
+        while len(totals) < 3:
+            try:
+                totals.append(chain().item())
+            except KeyboardInterrupt:
+                pass
+        print(totals, bool(seen))
+    """
+    assert python(program) == "[9.0, 9.0, 9.0] True"
