@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.programs.writer import MOST_ELEMENTS, OTHERS, Writer, keeping_saved_values
 
-EXACT_UNARY = ["-{}", "{} * 2", "{} + 1", "3 - {}", "{}.square()", "{}.clone()"]
+EXACT_UNARY = ["-{}", "{} * 2", "{} + 1", "3 - {}", "{0} * {0}", "{}.clone()"]
 SMOOTH_UNARY = ["{}.tanh()", "{}.sigmoid()", "{} / 3", "({}.square() + 1.0).rsqrt()", "{}.tanh().exp()"]
 JUMPING_UNARY = ["{}.relu()", "{}.abs()", "{}.clamp(-1.5, 2.5)", "{} > 0", "{}.sign()", "{} % 3"]
 BINARY = ["{} + {}", "{} * {}", "{} - {}"]
