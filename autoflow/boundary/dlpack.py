@@ -55,7 +55,7 @@ def from_dlpack(ext_tensor: Any) -> Tensor:
     if not hasattr(ext_tensor, "__dlpack__") and type(ext_tensor).__name__ != "PyCapsule":
         raise TypeError(f"from_dlpack: a {type(ext_tensor).__name__} does not speak DLPack: copy it with tensor()")
     producer = _Producer(ext_tensor)
-    array = np.from_dlpack(producer)  # type: ignore[arg-type]
+    array = np.from_dlpack(producer)
     return arrays.from_numpy(array.view(dtypes.bfloat16.numpy) if producer.is_bfloat16 else array)
 
 

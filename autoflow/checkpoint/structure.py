@@ -135,7 +135,7 @@ class _Decoder:
     def __init__(self, reader: container.Reader) -> None:
         self._reader = reader
         self._tensors: dict[str, Tensor] = {}
-        self._leaves: dict[Hashable, Tensor] = {}
+        self._leaves: dict[tuple[type, str, bool], Tensor] = {}
         self.contents: dict[str, np.ndarray] = {}
 
     def _array(self, name: str) -> np.ndarray:

@@ -84,7 +84,7 @@ def store(values: Sequence[bytes], handles: np.ndarray, storage: Storage) -> Non
     """Fill `handles`, an array over the whole of a new storage, with those of `values`."""
     with _table.lock:
         _table.track(storage, handles.nbytes)
-        handles.flat = list(map(_table.intern, values))
+        handles.reshape(-1)[:] = list(map(_table.intern, values))
         _table.sweep_if_grown()
 
 

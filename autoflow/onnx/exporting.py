@@ -56,6 +56,22 @@ def _labels(name: str, rank: int, dynamic_axes: Mapping[str, Axes]) -> dict[int,
     return {axis_of("export", axis, rank): label for axis, label in labelled.items()}
 
 
+def _placeholders(
+    graph: Graph, examples: Mapping[str, Tensor], dynamic_axes: Mapping[str, Axes]
+) -> tuple[dict[str, Tensor], dict[Any, str]]:
+    """A placeholder for each example, and the label of each free size. Sizes with one label are equal."""
+    inputs: dict[str, Tensor] = {}
+    sizes: dict[str, Any] = {}
+    for number, (name, example) in enumerate(examples.items()):
+        free = _labels(name, example.ndim, dynamic_axes)
+        shape = [None if axis in free else size for axis, size in enumerate(example.shape)]
+        inputs[name] = graph.placeholder(f"input_{number}", example.dtype, shape)
+        for axis, label in free.items():
+            size: Any = inputs[name].shape[axis]
+            size.identity = sizes.setdefault(label, size).identity
+    return inputs, {size: label for label, size in sizes.items()}
+
+
 @contextlib.contextmanager
 def _evaluating(model: Any) -> Iterator[None]:
     modes = [(module, module.training) for module in model.modules()] if hasattr(model, "modules") else []
@@ -109,12 +125,8 @@ def export(
     examples = _named("input", arguments, input_names)
     dynamic_axes = _batch_axes(examples) if dynamic_axes is None else dynamic_axes
 
-    graph, inputs, size_names = Graph(), {}, {}
-    for number, (name, example) in enumerate(examples.items()):
-        free = _labels(name, example.ndim, dynamic_axes)
-        shape = [None if axis in free else size for axis, size in enumerate(example.shape)]
-        inputs[name] = graph.placeholder(f"input_{number}", example.dtype, shape)
-        size_names |= {inputs[name].shape[axis]: label for axis, label in free.items()}
+    graph = Graph()
+    inputs, size_names = _placeholders(graph, examples, dynamic_axes)
     builder, placeholders = graph._builder, iter(inputs.values())
     fed = {builder.port_of(placeholder): name for name, placeholder in inputs.items()}
     outputs = _named("output", _called(model, *_mapped(lambda _: next(placeholders), arguments)), output_names)

@@ -23,7 +23,7 @@ from autoflow.onnx.writer import Value
 from autoflow.ops.convolution import Geometry
 from autoflow.ops.pooling import Window
 
-Entry = Callable[..., Value | Sequence[Value] | None]
+Entry = Callable[..., Any]
 TABLE: dict[str, Entry] = {}
 
 
@@ -84,7 +84,7 @@ def _slice(dtype: DType, x: Value, *, axis: int, start: int, length: int, step: 
 
 
 @_exports("spread")
-def _spread(dtype: DType, x: Value, *, axis: int, start: int, step: int, size: int) -> Any:
+def _spread(dtype: DType, x: Value, *, axis: int, start: int, step: int, size: int) -> Value:
     length, x = dimension(x, axis), x.to(dtype)
     if step == 1:
         return x.op("Pad", [start, size - start - length], 0, [axis])
@@ -140,7 +140,7 @@ def _scatter(dtype: DType, x: Value, index: Value, values: Value, *, axis: int, 
 
 
 @_exports("put")
-def _put(dtype: DType, x: Value, indices: Value, values: Value, *, axis: int, adds: bool) -> Any:
+def _put(dtype: DType, x: Value, indices: Value, values: Value, *, axis: int, adds: bool) -> Value:
     index = _along(indices, axis, len(values.shape)).op("Expand", values.op("Shape", dtype=dtypes.int64))
     return _scatter(dtype, x, index, values, axis=axis, mode="sum" if adds else "set")
 
@@ -233,6 +233,10 @@ def _transposed_convolution(dtype: DType, y: Value, weight: Value, *, shape: Sha
     return y.to(dtype).op("ConvTranspose", weight.to(dtype), output_padding=extra, **_convolution_attributes(geometry))
 
 
+def _window_attributes(window: Window, pads: Sequence[int]) -> dict[str, Any]:
+    return {"kernel_shape": window.size, "strides": window.stride, "pads": pads}
+
+
 @_exports("max_pool")
 def _max_pool(dtype: DType, x: Value, *, window: Window, counts: Shape) -> list[Value]:
     sizes, before = [dimension(x, 2), dimension(x, 3)], list(window.padding)
@@ -243,17 +247,16 @@ def _max_pool(dtype: DType, x: Value, *, window: Window, counts: Shape) -> list[
     if not _fixed(*after) or any(pad >= taps for pad, taps in zip(after, window.size, strict=True)):
         x, pads = x.op("Pad", pads, -math.inf, [2, 3]), [0] * 4
         sizes = [size + first + last for size, first, last in zip(sizes, before, after, strict=True)]
-    attributes = {"kernel_shape": window.size, "strides": window.stride, "dilations": window.dilation, "pads": pads}
+    attributes = _window_attributes(window, pads) | {"dilations": window.dilation}
     _, places = x.results("MaxPool", [x.dtype, dtypes.int64], **attributes)
-    down, across = (
-        (place - _along(x.writer.positions(count) * stride - pad, axis, 4)) // gap
-        for axis, place, count, stride, pad, gap in zip(
-            (2, 3), (places // sizes[1] % sizes[0], places % sizes[1]), counts, window.stride, pads[:2], window.dilation,
-            strict=True,
-        )
-    )  # fmt: skip
+
+    def tap(place: Value, index: int) -> Value:
+        starts = x.writer.positions(counts[index]) * window.stride[index] - pads[index]
+        return (place - _along(starts, 2 + index, 4)) // window.dilation[index]
+
+    taps = tap(places // sizes[1] % sizes[0], 0) * window.size[1] + tap(places % sizes[1], 1)
     # A node of its own for the values, since runtimes are slower when they are asked for the places too.
-    return [x.op("MaxPool", **attributes), down * window.size[1] + across]
+    return [x.op("MaxPool", **attributes), taps]
 
 
 @_exports("avg_pool")
@@ -262,7 +265,7 @@ def _avg_pool(
 ) -> Value | None:
     if overhangs or divisor or len(x.shape) != len(counts) + 2:
         return None
-    attributes = {"kernel_shape": window.size, "strides": window.stride, "pads": window.padding * 2}
+    attributes = _window_attributes(window, window.padding * 2)
     return x.to(dtype).op("AveragePool", count_include_pad=int(with_padding), **attributes)
 
 

@@ -215,6 +215,15 @@ def test_arithmetic_on_a_free_size_is_exported():
     assert_matches(exported(function, af.randn(4)), function, (af.randn(1),), (af.randn(8),))
 
 
+def test_inputs_share_the_batch_size_where_they_agree_on_it():
+    def function(x, y, scale, *, power):
+        assert x.shape[0] == y.shape[0]
+        return {"total": (x + y) ** power * scale}
+
+    data = exported(function, (af.ones(2, 3), af.ones(2, 1), af.ones(3)), kwargs={"power": 2})
+    assert_matches(data, lambda *x: function(*x, power=2)["total"], (af.randn(4, 3), af.randn(4, 1), af.randn(3)))
+
+
 def test_an_image_may_have_a_free_size():
     model = nn.Sequential(nn.Conv2d(1, 2, 3), nn.MaxPool2d(3, 2, 1), nn.AvgPool2d(2), nn.AdaptiveAvgPool2d(1))
     data = exported(model, af.randn(1, 1, 12, 12), dynamic_axes={"input": [0, 2, 3]})
