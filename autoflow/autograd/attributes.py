@@ -8,6 +8,7 @@ from typing import Any
 
 from autoflow.autograd import differentiate
 from autoflow.autograd.node import LEAF, GraphNode, Hook, leaf, node_of
+from autoflow.autograd.walk import Boxed
 from autoflow.core.tensor import Tensor
 
 
@@ -79,6 +80,8 @@ def _set_grad(self: Tensor, gradient: Tensor | None) -> None:
 def _set_data(self: Tensor, data: Tensor) -> None:
     if not isinstance(data, Tensor):
         raise TypeError(f"data: expected a tensor, got {type(data).__name__}")
+    if isinstance(data._data, Boxed) != isinstance(self._data, Boxed):
+        raise RuntimeError("data: a tensor cannot enter or leave vmap this way: pass it in, or return it")
     old, resized = self._node, (data.shape, data.dtype) != (self.shape, self.dtype)
     if old is not None and resized and (old.call.op is not LEAF or not data.is_floating_point()):
         raise RuntimeError(f"data: a {self._spec} that requires grad cannot become a {data._spec}: detach() it first")
@@ -101,7 +104,7 @@ def backward(
 
 
 def register_hook(self: Tensor, hook: Hook) -> RemovableHandle:
-    """Call `hook` with this tensor's gradient in every backward pass. A tensor that it returns replaces the gradient."""
+    """Call `hook` with this tensor's gradient in every backward pass. A tensor that it returns replaces that."""
     node = node_of(self)
     if node is None:
         raise RuntimeError("register_hook: this tensor does not require grad, so it never gets a gradient")
@@ -128,6 +131,20 @@ def detach_(self: Tensor) -> Tensor:
     """Forget this tensor's history."""
     self._node = self._origin = None
     return self
+
+
+class _AnyTensor(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor)
+
+
+class Variable(metaclass=_AnyTensor):
+    """What older programs call `data.detach().requires_grad_(requires_grad)`. Every tensor is an instance."""
+
+    def __new__(cls, data: Tensor, requires_grad: bool = False) -> Any:
+        if not isinstance(data, Tensor):
+            raise TypeError(f"Variable: expected a tensor, got {type(data).__name__}: use autoflow.tensor()")
+        return data.detach().requires_grad_(requires_grad)
 
 
 MEMBERS = {

@@ -17,39 +17,69 @@ def is_grad_enabled() -> bool:
     return local.state.grad_enabled
 
 
-class grad_mode:
-    """Sets the mode for a `with` block or, as a decorator, for a function or each step of a generator."""
+class Switch:
+    """Sets a mode for a `with` block or, as a decorator, for a function or each step of a generator."""
 
     def __init__(self, enabled: bool) -> None:
         self.enabled = enabled
         self._outer: list[bool] = []
 
+    @staticmethod
+    def exchange(enabled: bool) -> bool:
+        """Set the mode, and return what it was."""
+        raise NotImplementedError
+
     def __enter__(self) -> None:
-        state = local.state
-        self._outer.append(state.grad_enabled)
-        state.grad_enabled = self.enabled
+        self._outer.append(self.exchange(self.enabled))
 
     def __exit__(self, *_: object) -> None:
-        local.state.grad_enabled = self._outer.pop()
+        self.exchange(self._outer.pop())
 
     def __call__(self, function: Function) -> Function:
         def call(*args: Any, **kwargs: Any) -> Any:
-            with grad_mode(self.enabled):
+            outer = self.exchange(self.enabled)
+            try:
                 return function(*args, **kwargs)
+            finally:
+                self.exchange(outer)
 
         def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
             generator, sent = function(*args, **kwargs), None
             try:
                 while True:
-                    with grad_mode(self.enabled):
-                        value = generator.send(sent)
-                    sent = yield value
+                    sent = yield self(generator.send)(sent)
             except StopIteration as stop:
                 return stop.value
             finally:
                 generator.close()
 
         return cast(Function, functools.wraps(function)(generate if inspect.isgeneratorfunction(function) else call))
+
+
+class Immediate(Switch):
+    """A switch that takes effect when it is made. The end of a `with` block undoes that."""
+
+    def __init__(self, enabled: bool) -> None:
+        super().__init__(enabled)
+        super().__enter__()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __call__(self, function: Function) -> Function:
+        if self._outer:
+            self.__exit__()
+        return super().__call__(function)
+
+
+class grad_mode(Switch):
+    """Chooses whether ops record history."""
+
+    @staticmethod
+    def exchange(enabled: bool) -> bool:
+        state = local.state
+        before, state.grad_enabled = state.grad_enabled, enabled
+        return before
 
 
 def no_grad(function: Callable[..., Any] | None = None) -> Any:
@@ -62,16 +92,8 @@ def enable_grad(function: Callable[..., Any] | None = None) -> Any:
     return grad_mode(True) if function is None else grad_mode(True)(function)
 
 
-class set_grad_enabled(grad_mode):
+class set_grad_enabled(Immediate, grad_mode):
     """Set the mode now. Used in a `with` statement, it is restored afterwards."""
 
     def __init__(self, mode: bool) -> None:
         super().__init__(bool(mode))
-        super().__enter__()
-
-    def __enter__(self) -> None:
-        pass
-
-    def __call__(self, function: Function) -> Function:
-        self.__exit__()
-        return super().__call__(function)

@@ -11,6 +11,16 @@ from autoflow.core.op import Call, Op, Rule
 from autoflow.core.tensor import Tensor
 
 
+class Custom(Op):
+    """An op that decides for itself what its nodes keep and how they are differentiated."""
+
+    def saved_positions(self, call: Call, edges: Sequence[object]) -> tuple[int, ...]:
+        raise NotImplementedError
+
+    def differentiate(self, call: Call, gradient: Any, saved: Mapping[int, Tensor], needed: Sequence[bool]) -> Any:
+        raise NotImplementedError
+
+
 @functools.cache
 def _wishes(rule: Rule) -> tuple[str, ...]:
     return tuple(inspect.signature(rule).parameters)[1:]
@@ -36,6 +46,8 @@ def _rules(op: Op, needed: Iterable[object]) -> list[Rule]:
 
 def saved_positions(call: Call, edges: Sequence[object]) -> tuple[int, ...]:
     """Which of a call's holders its node keeps, given which operands have a node."""
+    if isinstance(call.op, Custom):
+        return call.op.saved_positions(call, edges)
     names = (
         call.op.operands if call.op.gradient is None else {n for rule in _rules(call.op, edges) for n in _wishes(rule)}
     )

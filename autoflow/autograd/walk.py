@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from autoflow.autograd import rules
 from autoflow.autograd.modes import grad_mode
-from autoflow.autograd.node import PICK, GraphNode, leaf, pick
+from autoflow.autograd.node import PICK, GraphNode, Hook, node_of, pick
 from autoflow.core.op import Call, Op
 from autoflow.core.spec import Spec
 from autoflow.core.state import local
@@ -18,7 +19,53 @@ from autoflow.core.tensor import Tensor, wrap
 Restore = Callable[[GraphNode], Mapping[int, Tensor]]
 """Gives the tensors that a node saved, by their position among its call's holders."""
 
-_ALIAS = Op("alias", gradient=lambda g: g)
+ALIAS = Op("alias", gradient=lambda g: g)
+"""The op of the node at which an inner walk stops. Its one parent, if it has any, is the history outside."""
+
+PYTHON: Any = object()
+"""The `gradient` of an op whose rule is a user's Python. What it saved comes back with its history in any mode."""
+
+
+class Boxed:
+    """A holder with no memory of its own, such as that of a tensor inside `vmap`."""
+
+    shared = failed = False
+    offset = 0
+    stack: Tensor
+    """The tensor that has the values."""
+
+    def tensor(self) -> Tensor:
+        raise NotImplementedError
+
+
+class Inspected(dict[int, Hook]):
+    """The hooks of a node that also wants to see what its rule returns."""
+
+    def inspect(self, node: GraphNode, gradients: Sequence[Tensor | None]) -> None:
+        raise NotImplementedError
+
+
+def tensor_over(spec: Spec, holder: Holder) -> Tensor:
+    """A new tensor, with no history, over a holder."""
+    return holder.tensor() if isinstance(holder, Boxed) else wrap(spec, holder)
+
+
+def alias_node(spec: Spec, outer: GraphNode | None) -> GraphNode:
+    return GraphNode(_alias_call(spec), () if outer is None else (outer,))
+
+
+@functools.lru_cache(4096)
+def _alias_call(spec: Spec) -> Call:
+    """One call for each spec, so that tapes of equal structure have equal keys."""
+    return Call(ALIAS, (), (spec,), spec)
+
+
+def alias(tensor: Tensor) -> Tensor:
+    """The same values under a new node, at which a gradient can be taken apart from all other uses of them."""
+    result = tensor_over(tensor._spec, tensor._data)
+    result._data.root.aliased = True
+    result._node = alias_node(tensor._spec, node_of(tensor))
+    return result
 
 
 class Route:
@@ -80,12 +127,27 @@ class Route:
             if needed and call.op is PICK:
                 _accumulate(several[node.edges[0]], call.params[0], gradient)  # type: ignore[index]
             elif needed:
-                differentiate = _differentiate_definition if call.op.gradient is None else rules.run_rules
                 results = differentiate(call, gradient, restore(node), needed)
-                for edge, spec, result, wanted in zip(node.edges, call.inputs, results, needed, strict=False):
-                    if wanted and result is not None:
-                        _accumulate(pending, edge, _fitted(result, spec))  # type: ignore[arg-type]
+                if isinstance(node.hooks, Inspected):
+                    node.hooks.inspect(node, results)
+                for edge, result in zip(node.edges, results, strict=False):
+                    if result is not None:
+                        _accumulate(pending, edge, result)
         return reached
+
+
+def differentiate(
+    call: Call, gradient: Any, saved: Mapping[int, Tensor], needed: Sequence[bool]
+) -> list[Tensor | None]:
+    """The gradient of each operand that needs one, in that operand's shape and dtype."""
+    if isinstance(call.op, rules.Custom):
+        results = call.op.differentiate(call, gradient, saved, needed)
+    else:
+        results = (rules.run_rules if call.op.gradient else differentiate_definition)(call, gradient, saved, needed)
+    return [
+        _fitted(result, spec) if wanted and result is not None and spec is not None else None
+        for spec, result, wanted in zip(call.inputs, results, needed, strict=False)
+    ]
 
 
 def _accumulate(totals: dict[Any, Tensor], key: object, gradient: Tensor) -> None:
@@ -109,7 +171,7 @@ def _hooked(result: Tensor | None, gradient: Tensor) -> Tensor:
     return result
 
 
-def _differentiate_definition(
+def differentiate_definition(
     call: Call, gradient: Any, saved: Mapping[int, Tensor], needed: Sequence[bool]
 ) -> list[Tensor | None]:
     """Run a composite again with history, and walk that. A plan drops or shares the repeated work."""
@@ -118,9 +180,8 @@ def _differentiate_definition(
     entries: dict[int, GraphNode] = {}
     for i, operand in enumerate(operands):
         if operand is not None and needed[i]:
-            alias = operands[i] = wrap(operand._spec, operand._data)
-            outer, spec = operand._node, operand._spec
-            entries[i] = alias._node = GraphNode(Call(_ALIAS, (), (spec,), spec), (outer,)) if outer else leaf(alias)
+            operands[i] = operand = alias(operand)
+            entries[i] = operand._node
     with grad_mode(True):
         results = call.op.definition(*operands, **call.op.settings(call.params))
     pairs = [(results, gradient)] if call.single else zip(results, gradient, strict=True)
@@ -160,8 +221,9 @@ def restore_saved(node: GraphNode) -> dict[int, Tensor]:
     holders = saved_holders(node)
     if not holders:
         return {}
-    tensors = {i: wrap(spec, holder) for (i, spec), holder in zip(saved_specs(node).items(), holders, strict=True)}
-    for i, tensor in tensors.items() if local.state.grad_enabled else ():
+    specs = saved_specs(node)
+    tensors = dict(zip(specs, map(tensor_over, specs.values(), holders), strict=True))
+    for i, tensor in tensors.items() if local.state.grad_enabled or node.call.op.gradient is PYTHON else ():
         if i < len(node.edges):
             tensor._node = node.edges[i]
         elif tensor.is_floating_point():

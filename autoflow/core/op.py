@@ -30,6 +30,9 @@ class Op:
     the unused), and then asks by name for what it needs: an operand, `<operand>_spec`, a setting,
     `out`, or `needed`, which says which operands want a gradient. Only what is asked for is saved.
     The walk undoes broadcasting and promotion. A composite without a rule differentiates its definition.
+
+    `batch(batch, *operands, **params)` runs a primitive or a view on all the samples of a `vmap` at once: see
+    `autograd.batching.Batch`, and `ops.batching` for the common rules. Without one, the samples take turns.
     """
 
     def __init__(
@@ -39,6 +42,7 @@ class Op:
         lower: Callable[..., None] | None = None,
         gradient: Rule | Sequence[Rule | None] | None = None,
         *,
+        batch: Rule | None = None,
         offset: Callable[..., int | None] | None = None,
         definition: Callable[..., Any] | None = None,
         operands: Sequence[str] | None = None,
@@ -46,7 +50,7 @@ class Op:
         differentiable: bool = True,
     ) -> None:
         self.name, self.infer, self.lower, self.gradient = name, infer, lower, gradient
-        self.offset, self.definition = offset, definition
+        self.batch, self.offset, self.definition = batch, offset, definition
         self.writes = tuple(writes)
         """The operands that the op overwrites. Tracing finds any others of a composite's."""
         self.differentiable = differentiable and (gradient is not None or definition is not None)

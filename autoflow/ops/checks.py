@@ -7,6 +7,7 @@ from autoflow.core import dtypes, ir
 from autoflow.core.op import Op
 from autoflow.core.spec import Spec, dense
 from autoflow.core.tensor import Tensor
+from autoflow.ops.batching import with_leading_axis
 
 
 def _infer(values: Spec, *, low: int, high: int, exempt: int | None, error: type[Exception], message: str) -> Spec:
@@ -43,7 +44,7 @@ def _lower(
     )
 
 
-_within = Op("check", _infer, _lower)
+_within = Op("check", _infer, _lower, batch=with_leading_axis)
 
 
 def within(
@@ -62,4 +63,5 @@ def require_floating(op: str, *specs: Spec | None) -> None:
     found = dict.fromkeys(spec.dtype for spec in specs if spec is not None)
     if len(found) > 1 or not next(iter(found)).is_floating_point:
         listed = " and ".join(dtype.name for dtype in found)
-        raise RuntimeError(f"{op}: expected one floating dtype, got {listed}: convert with float() or double()")
+        error = TypeError if dtypes.string in found else RuntimeError
+        raise error(f"{op}: expected one floating dtype, got {listed}: convert with float() or double()")

@@ -12,6 +12,7 @@ import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from autoflow.autograd.batching import Batch
 from autoflow.autograd.dispatch import apply
 from autoflow.compiler.products import contract
 from autoflow.core import ir
@@ -20,6 +21,7 @@ from autoflow.core.op import Op
 from autoflow.core.sizes import Shape, differ, known
 from autoflow.core.spec import Spec, channels_last, dense
 from autoflow.core.tensor import Tensor
+from autoflow.ops.batching import folded, unfolded
 from autoflow.ops.checks import require_floating
 
 Sizes = int | Sequence[int]
@@ -95,8 +97,8 @@ def _infer_convolution(x: Spec, weight: Spec, bias: Spec | None, *, geometry: Ge
     require_floating(op, x, weight, bias)
     if groups < 1 or weight.shape[0] % groups or x.shape[1] != weight.shape[1] * groups:
         raise RuntimeError(
-            f"{op}: a {tuple(weight.shape)} weight in {groups} group(s) needs {weight.shape[1] * groups} input channels, "
-            f"and output channels that the groups divide; the input is {tuple(x.shape)}"
+            f"{op}: a {tuple(weight.shape)} weight in {groups} group(s) needs {weight.shape[1] * groups} "
+            f"input channels, and output channels that the groups divide; the input is {tuple(x.shape)}"
         )
     if bias is not None and differ(bias.shape, weight.shape[:1]):
         raise RuntimeError(f"{op}: a bias of {tuple(bias.shape)} does not suit a weight of {tuple(weight.shape)}")
@@ -194,6 +196,38 @@ def weight_gradient(x: Tensor, y: Tensor, shape: Sequence[int], geometry: Geomet
     return apply(_weight_gradient, (x, y), (tuple(shape), geometry))
 
 
+def _side_by_side(batch: Batch, image: Tensor) -> Tensor:
+    """Every sample's image along the channels, where each can be a group of its own."""
+    return batch.stacked(image).transpose(0, 1).flatten(1, 2)
+
+
+def _apart(batch: Batch, image: Tensor) -> Tensor:
+    return image.unflatten(1, (batch.size, batch.call.outputs[0].shape[1])).transpose(0, 1)
+
+
+def _grouped(batch: Batch, geometry: Geometry) -> Geometry:
+    return geometry._replace(groups=geometry.groups * batch.size)
+
+
+def _batch_convolution(batch: Batch, x: Tensor, weight: Tensor, bias: Tensor | None, *, geometry: Geometry) -> Tensor:
+    if batch.maps(weight) or batch.maps(bias):
+        weights, biases = folded(batch, weight), folded(batch, bias)
+        return _apart(batch, convolve(_side_by_side(batch, x), weights, biases, _grouped(batch, geometry)))
+    return unfolded(batch, convolve(folded(batch, x), weight, bias, geometry))
+
+
+def _batch_input_gradient(batch: Batch, y: Tensor, weight: Tensor, *, shape: Shape, geometry: Geometry) -> Tensor:
+    if batch.maps(weight):
+        wide, weights = (shape[0], batch.size * shape[1], *shape[2:]), folded(batch, weight)
+        return _apart(batch, input_gradient(_side_by_side(batch, y), weights, wide, _grouped(batch, geometry)))
+    return unfolded(batch, input_gradient(folded(batch, y), weight, (batch.size * shape[0], *shape[1:]), geometry))
+
+
+def _batch_weight_gradient(batch: Batch, x: Tensor, y: Tensor, *, shape: Shape, geometry: Geometry) -> Tensor:
+    tall, images = (batch.size * shape[0], *shape[1:]), (_side_by_side(batch, x), _side_by_side(batch, y))
+    return unfolded(batch, weight_gradient(*images, tall, _grouped(batch, geometry)))
+
+
 _convolution = Op(
     "convolution",
     _infer_convolution,
@@ -203,6 +237,7 @@ _convolution = Op(
         lambda g, x, weight_spec, geometry: weight_gradient(x, g, weight_spec.shape, geometry),
         lambda g: g.sum((0, *range(2, g.ndim))),
     ),
+    batch=_batch_convolution,
 )
 _input_gradient = Op(
     "convolution_input_gradient",
@@ -212,6 +247,7 @@ _input_gradient = Op(
         lambda g, weight, geometry: convolve(g, weight, None, geometry),
         lambda g, y, weight_spec, geometry: weight_gradient(g, y, weight_spec.shape, geometry),
     ),
+    batch=_batch_input_gradient,
 )
 _weight_gradient = Op(
     "convolution_weight_gradient",
@@ -221,6 +257,7 @@ _weight_gradient = Op(
         lambda g, y, x_spec, geometry: input_gradient(y, g, x_spec.shape, geometry),
         lambda g, x, geometry: convolve(x, g, None, geometry),
     ),
+    batch=_batch_weight_gradient,
 )
 
 

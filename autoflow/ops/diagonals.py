@@ -15,6 +15,7 @@ from autoflow.core.spec import Spec, strided
 from autoflow.core.tensor import Tensor
 from autoflow.ops import views
 from autoflow.ops.arithmetic import where
+from autoflow.ops.batching import from_the_end
 from autoflow.ops.creation import Options, chosen_dtype, positions
 from autoflow.ops.joining import cat
 from autoflow.ops.writing import write
@@ -67,7 +68,7 @@ def _on_the_diagonal(x: Tensor) -> Tensor:
     return _or_zero(_heights(x.shape[-1], x.shape[-1]) == 0, x.unsqueeze(-2))
 
 
-_diagonal = Op("diagonal", _infer_diagonal, gradient=_on_the_diagonal, offset=lambda x: 0)
+_diagonal = Op("diagonal", _infer_diagonal, gradient=_on_the_diagonal, batch=from_the_end, offset=lambda x: 0)
 """The main diagonals of square matrices."""
 
 

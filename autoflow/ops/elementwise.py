@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from autoflow.autograd.batching import Batch
 from autoflow.autograd.dispatch import apply
 from autoflow.core import dtypes, ir, sizes
 from autoflow.core.dtypes import DType, Kind
@@ -83,7 +84,17 @@ def elementwise_op(
     def lower(builder: ir.Builder, out: ir.View, *operands: ir.View) -> None:
         builder.map(formula, out, *operands, casts=typing(label, *builder.specs)[0], cost=cost)
 
-    return Op(label, infer, lower, gradients or None, operands=tuple(inspect.signature(formula).parameters))
+    def batched(batch: Batch, *operands: Tensor) -> Tensor:
+        out = batch.call.outputs[0]
+        stacks = [batch.aligned(x, out.ndim) for x in operands]
+        casts, dtype = typing(label, *batch.call.inputs)
+        if (casts, dtype) == typing(label, *(x._spec for x in stacks)):
+            return batch.apply(*stacks)
+        # A 0-d tensor gives way in promotion, and a stack of them does not.
+        return batch.apply(*(x.to(cast) for x, cast in zip(stacks, casts, strict=True))).to(dtype)
+
+    names = tuple(inspect.signature(formula).parameters)
+    return Op(label, infer, lower, gradients or None, batch=batched, operands=names)
 
 
 def elementwise(

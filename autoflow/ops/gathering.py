@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
 
+from autoflow.autograd.batching import Batch
 from autoflow.autograd.dispatch import apply
 from autoflow.core import dtypes, ir
 from autoflow.core.ir import View
@@ -24,7 +26,7 @@ _SPAN = 64
 def _even_stride(view: View, axes: range) -> int | None:
     """The stride that walks some axes as if they were one, if there is one."""
     pairs = [(view.shape[axis], view.strides[axis]) for axis in axes if view.shape[axis] > 1]
-    if any(outer != size * inner for (_, outer), (size, inner) in zip(pairs, pairs[1:], strict=False)):
+    if any(outer != size * inner for (_, outer), (size, inner) in itertools.pairwise(pairs)):
         return None
     return pairs[-1][1] if pairs else 1
 
@@ -90,13 +92,42 @@ def _target_gradient(g: Tensor, indices: Tensor, values_spec: Spec, axis: int, a
     return g if adds else put(g, indices, zeros_view(g, values_spec.shape), axis)
 
 
+def _joined(batch: Batch, x: Tensor, axis: int) -> Tensor:
+    """Every sample's `x`, one after another along an axis."""
+    return batch.stacked(x).movedim(0, axis).flatten(axis, axis + 1)
+
+
+def _parted(batch: Batch, joined: Tensor, axis: int) -> Tensor:
+    return joined.unflatten(axis, (batch.size, batch.call.outputs[0].shape[axis])).movedim(axis, 0)
+
+
+def _into_joined(batch: Batch, indices: Tensor, length: int) -> Tensor:
+    return (batch.stacked(indices) + positions(batch.size).unsqueeze(1) * length).flatten()
+
+
+def _batch_take(batch: Batch, x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
+    if not batch.maps(indices):
+        return take(batch.stacked(x), indices, axis + 1)
+    if not batch.maps(x):
+        return _parted(batch, take(x, batch.stacked(indices).flatten(), axis), axis)
+    return _parted(batch, take(_joined(batch, x, axis), _into_joined(batch, indices, x.shape[axis]), axis), axis)
+
+
+def _batch_put(batch: Batch, x: Tensor, indices: Tensor, values: Tensor, *, axis: int, adds: bool) -> Tensor:
+    if not batch.maps(indices):
+        return put(batch.stacked(x), indices, batch.stacked(values), axis + 1, adds=adds)
+    places = _into_joined(batch, indices, x.shape[axis])
+    return _parted(batch, put(_joined(batch, x, axis), places, _joined(batch, values, axis), axis, adds=adds), axis)
+
+
 _take = Op(
     "take",
     _infer_take,
     _lower_take,
     (lambda g, indices, x_spec, axis: put(zeros_view(g, x_spec.shape), indices, g, axis, adds=True), None),
+    batch=_batch_take,
 )
-_put = Op("put", _infer_put, _lower_put, (_target_gradient, None, _values_gradient))
+_put = Op("put", _infer_put, _lower_put, (_target_gradient, None, _values_gradient), batch=_batch_put)
 _put_into = Op("put_", _infer_put_into, _lower_put_into, writes=[0])
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from autoflow.core import ir
 from autoflow.core.op import Op, Rule
+from autoflow.ops.batching import from_the_end
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(ctypes.c_size_t), *[ctypes.c_int64] * 3)
 """A kernel's signature: its arguments, the range of items, and scratch memory."""
@@ -74,4 +75,4 @@ def numpy_op(
             arguments, positions = (*results, *operands), (builder.position,)
             builder.add(ir.Launch(address, 1, arguments, reads, writes, 0, name, positions, callback.fault))
 
-    return Op(name, infer, lower, gradient)
+    return Op(name, infer, lower, gradient, batch=from_the_end)

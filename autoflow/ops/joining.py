@@ -14,7 +14,10 @@ from autoflow.core.op import Op
 from autoflow.core.sizes import Shape, as_shape, axis_of, differ, known, replaced
 from autoflow.core.spec import Spec, dense
 from autoflow.core.tensor import Proxy, Tensor
+from autoflow.ops.batching import with_leading_axis
 from autoflow.ops.views import reshape, sliced, unsqueeze
+
+Sizes = int | Sequence[int]
 
 
 def _infer_cat(*pieces: Spec, axis: int) -> Spec:
@@ -22,7 +25,8 @@ def _infer_cat(*pieces: Spec, axis: int) -> Spec:
     for piece in pieces:
         if piece.ndim != first.ndim or differ(replaced(piece.shape, axis), replaced(first.shape, axis)):
             raise RuntimeError(
-                f"cat: cannot join {tuple(first.shape)} and {tuple(piece.shape)} along {axis}: the other sizes must agree"
+                f"cat: cannot join {tuple(first.shape)} and {tuple(piece.shape)} along {axis}: "
+                "the other sizes must agree"
             )
     dtype = functools.reduce(dtypes.promote_types, (piece.dtype for piece in pieces))
     order = first.fresh().order if first.ndim > 3 else None
@@ -37,7 +41,11 @@ def _lower_cat(builder: ir.Builder, out: ir.View, *pieces: ir.View, axis: int) -
 
 
 _cat = Op(
-    "cat", _infer_cat, _lower_cat, lambda g, pieces_spec, axis: split(g, [p.shape[axis] for p in pieces_spec], axis)
+    "cat",
+    _infer_cat,
+    _lower_cat,
+    lambda g, pieces_spec, axis: split(g, [p.shape[axis] for p in pieces_spec], axis),
+    batch=with_leading_axis,
 )
 
 
@@ -81,20 +89,22 @@ def _split_gradient(g: Sequence[Tensor | None], out_spec: Sequence[Spec], axis: 
 _split = Op("split", _infer_split, gradient=_split_gradient)
 
 
-def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+def split(
+    tensor: Tensor, split_size_or_sections: Sizes | None = None, dim: int = 0, *, split_size: Sizes | None = None
+) -> tuple[Tensor, ...]:
     """Views of consecutive pieces along a dimension: of one size, but for the last, or of the sizes listed."""
-    axis = axis_of("split", dim, tensor.ndim)
+    axis, wanted = axis_of("split", dim, tensor.ndim), split_size_or_sections if split_size is None else split_size
+    if wanted is None:
+        raise TypeError("split: give the size of the pieces, or a list of their sizes")
     size = tensor.size(axis)
-    if isinstance(split_size_or_sections, Sequence):
-        lengths = as_shape(split_size_or_sections)
-    elif (each := operator.index(split_size_or_sections)) > 0:
+    if isinstance(wanted, Sequence):
+        lengths = as_shape(wanted)
+    elif (each := operator.index(wanted)) > 0:
         lengths = tuple(min(each, size - start) for start in range(0, max(size, 1), each))
     else:
         lengths = (each,)
     if sum(lengths) != size or any(known(length) and length < 0 for length in lengths):
-        raise RuntimeError(
-            f"split: pieces of {split_size_or_sections} do not make up dimension {dim} of {tuple(tensor.shape)}"
-        )
+        raise RuntimeError(f"split: pieces of {wanted} do not make up dimension {dim} of {tuple(tensor.shape)}")
     starts = itertools.accumulate(lengths, initial=0)
     pieces = tuple(sliced(tensor, axis, start, length) for start, length in zip(starts, lengths, strict=False))
     if pieces and pieces[0]._node is not None and not isinstance(pieces[0], Proxy):

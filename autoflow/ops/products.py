@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from autoflow.autograd.batching import Batch
 from autoflow.autograd.dispatch import apply
 from autoflow.compiler.products import contract
 from autoflow.core import ir, sizes
@@ -50,11 +51,18 @@ def _right_gradient(g: Tensor, a: Tensor, b_spec: Spec) -> Tensor:
     return matmul(gradients.mT, rows).mT if b_spec.order == (1, 0) else matmul(rows.mT, gradients)
 
 
-_matmul = Op("matmul", _infer_matmul, _lower_matmul, (lambda g, b: matmul(g, b.mT), _right_gradient))
+def _batch_matmul(batch: Batch, a: Tensor, b: Tensor) -> Tensor:
+    rank = max(a.ndim, b.ndim)
+    return matmul(batch.aligned(a, rank), batch.aligned(b, rank))
+
+
+_matmul = Op(
+    "matmul", _infer_matmul, _lower_matmul, (lambda g, b: matmul(g, b.mT), _right_gradient), batch=_batch_matmul
+)
 
 
 def matmul(input: Tensor, other: Tensor) -> Tensor:
-    """The matrix product, broadcast over leading dimensions. A vector is a row on the left and a column on the right."""
+    """The matrix product, broadcast over leading dimensions. A vector is a row on the left, else a column."""
     if not isinstance(input, Tensor) or not isinstance(other, Tensor):
         raise TypeError(f"matmul: expected tensors, got {type(input).__name__} and {type(other).__name__}")
     left, right = input._spec.ndim, other._spec.ndim
@@ -108,11 +116,19 @@ def _lower_linear(builder: ir.Builder, out: ir.View, x: ir.View, weight: ir.View
     contract(builder, out.arranged(*rows, -1, None), left, right, bias and bias.arranged(*shared, 0, None))
 
 
+def _batch_linear(batch: Batch, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if not batch.maps(weight) and not batch.maps(bias):
+        return linear(batch.stacked(x), weight, bias)
+    product = matmul(x, weight.mT) if batch.maps(weight) else linear(x, weight)
+    return batch.stacked(product if bias is None else product + bias)
+
+
 _linear = Op(
     "linear",
     _infer_linear,
     _lower_linear,
     (lambda g, weight: matmul(g, weight), lambda g, x: matmul(_as_rows(g).mT, _as_rows(x)), lambda g: g),
+    batch=_batch_linear,
 )
 
 

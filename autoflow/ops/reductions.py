@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from autoflow.autograd.batching import Batch
 from autoflow.autograd.dispatch import apply
 from autoflow.core import dtypes, ir, sizes
 from autoflow.core.dtypes import DType
@@ -17,8 +18,9 @@ from autoflow.core.tensor import Proxy, Tensor
 from autoflow.kernels import reducers
 from autoflow.kernels.loop_body import Reducer
 from autoflow.ops.arithmetic import maximum, minimum, where
+from autoflow.ops.batching import with_leading_axis
 from autoflow.ops.checks import require_floating
-from autoflow.ops.creation import positions
+from autoflow.ops.creation import positions_along
 
 Dims = int | Sequence[int] | None
 
@@ -43,7 +45,7 @@ def _reduction(name: str, reducer: Reducer, gradient: Rule, *, needs_elements: b
         if totals is not out:
             builder.copy(out, totals)
 
-    return Op(name, infer, lower, gradient)
+    return Op(name, infer, lower, gradient, batch=with_leading_axis)
 
 
 def _restored(reduced: Tensor, x_spec: Spec, axes: Shape) -> Tensor:
@@ -123,7 +125,12 @@ def _lower_sum_to(builder: ir.Builder, out: ir.View, x: ir.View, *, shape: Shape
     _sum.lower(builder, padded, x, axes=(), keepdim=True, dtype=x.dtype)
 
 
-_sum_to = Op("sum_to_size", _infer_sum_to, _lower_sum_to, lambda g, x_spec: g.expand(x_spec.shape))
+def _batch_sum_to(batch: Batch, x: Tensor, *, shape: Shape) -> Tensor:
+    padded = (batch.size, *[1] * (x.ndim - len(shape)), *shape)
+    return batch.apply(batch.stacked(x), shape=padded).reshape(batch.size, *shape)
+
+
+_sum_to = Op("sum_to_size", _infer_sum_to, _lower_sum_to, lambda g, x_spec: g.expand(x_spec.shape), batch=_batch_sum_to)
 
 
 def sum_to_size(input: Tensor, *size: Any) -> Tensor:
@@ -157,7 +164,7 @@ def _moments_gradient(
 ) -> Tensor:
     count, terms = count_along(x_spec, axes), []
     if g[0] is not None:
-        terms.append((x - out[1]) * (g[0] * 2 / _degrees(count, correction)))
+        terms.append((x - out[1]) * (g[0] * 2 / derived(_degrees, count, correction)))
     if g[1] is not None:
         terms.append((g[1] / count).expand(x_spec.shape))
     return builtins.sum(terms[1:], terms[0])
@@ -191,12 +198,16 @@ def var(
     return var_mean(input, dim, unbiased, keepdim, correction=correction)[0]
 
 
+@composite(lambda g, out: where(out == 0, 0.0, g / (where(out == 0, 1.0, out) * 2.0)))
+def _deviation(variance: Tensor) -> Tensor:
+    return variance.sqrt()
+
+
 def std(
     input: Tensor, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, *, correction: float | None = None
 ) -> Tensor:
     """The standard deviation; see `var_mean`. Where it is zero, so is its gradient."""
-    variance = var(input, dim, unbiased, keepdim, correction=correction)
-    return where(variance == 0, 0.0, where(variance == 0, 1.0, variance).sqrt())
+    return apply(_deviation, (var(input, dim, unbiased, keepdim, correction=correction),))
 
 
 class Extremes(NamedTuple):
@@ -204,23 +215,22 @@ class Extremes(NamedTuple):
     indices: Tensor
 
 
-def _places(x: Tensor | Spec, axis: int) -> Tensor:
-    """Each element's position along an axis, ready to broadcast."""
-    return positions(x.shape[axis]).reshape(sizes.replaced([1] * x.ndim, axis, x.shape[axis]))
-
-
 def _first_extreme_gradient(g: Sequence[Tensor], x_spec: Spec, out: Sequence[Tensor], axis: int) -> Tensor:
-    return where(_places(x_spec, axis) == _restored(out[1], x_spec, (axis,)), _restored(g[0], x_spec, (axis,)), 0.0)
+    return where(
+        positions_along(x_spec, axis) == _restored(out[1], x_spec, (axis,)), _restored(g[0], x_spec, (axis,)), 0.0
+    )
 
 
 @composite(_first_extreme_gradient)
 def _first_extreme(x: Tensor, *, op: Op, axis: int, keepdim: bool) -> tuple[Tensor, Tensor]:
     plain = x.detach()
     best = _reduce(op, plain, axis, True, x.dtype)
-    indices = amin(where((plain == best) | plain.isnan(), _places(x, axis), x.shape[axis]), axis, True)
+    indices = amin(where((plain == best) | plain.isnan(), positions_along(x, axis), x.shape[axis]), axis, True)
     # A Graph differentiates this definition, so there the value must be read from its one position.
     values = (
-        sum(x.masked_fill(_places(x, axis) != indices, 0), axis, True, dtype=x.dtype) if isinstance(x, Proxy) else best
+        sum(x.masked_fill(positions_along(x, axis) != indices, 0), axis, True, dtype=x.dtype)
+        if isinstance(x, Proxy)
+        else best
     )
     shape = _kept(x.shape, (axis,), keepdim)
     return values.reshape(shape), indices.reshape(shape)
@@ -233,17 +243,17 @@ def _extremes(op: Op, x: Tensor, dim: int | None, keepdim: bool) -> Extremes:
     return Extremes(*apply(_first_extreme, (x,), (op, axis_of(op.name, dim, x.ndim), bool(keepdim))))
 
 
-def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
+def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The largest element; or the largest `values` along a dimension and their first `indices`; or `maximum`."""
-    if isinstance(dim, Tensor):
-        return maximum(input, dim)
+    if isinstance(dim, Tensor) or other is not None:
+        return maximum(input, dim if other is None else other)
     return amax(input) if dim is None else _extremes(_amax, input, dim, keepdim)
 
 
-def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
+def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The smallest element; or the smallest `values` along a dimension and their first `indices`; or `minimum`."""
-    if isinstance(dim, Tensor):
-        return minimum(input, dim)
+    if isinstance(dim, Tensor) or other is not None:
+        return minimum(input, dim if other is None else other)
     return amin(input) if dim is None else _extremes(_amin, input, dim, keepdim)
 
 

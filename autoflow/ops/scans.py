@@ -20,6 +20,7 @@ from autoflow.core.spec import Spec, dense
 from autoflow.core.tensor import Tensor
 from autoflow.ops import views
 from autoflow.ops.arithmetic import where
+from autoflow.ops.batching import with_leading_axis
 from autoflow.ops.creation import positions_along
 from autoflow.ops.host import numpy_op
 from autoflow.ops.joining import cat
@@ -67,7 +68,9 @@ def _links_gradient(g: Tensor, links: Tensor, out: Tensor, axis: int, reverse: b
     return _neighbours(earlier, axis)[0] * _neighbours(later, axis)[1]
 
 
-_recurrence = Op("cumsum", _infer_recurrence, _lower_recurrence, (_terms_gradient, _links_gradient))
+_recurrence = Op(
+    "cumsum", _infer_recurrence, _lower_recurrence, (_terms_gradient, _links_gradient), batch=with_leading_axis
+)
 
 
 def recurrence(terms: Tensor, links: Tensor | None, axis: int, *, reverse: bool = False) -> Tensor:

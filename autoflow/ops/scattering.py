@@ -17,6 +17,7 @@ from autoflow.core.tensor import Proxy, Tensor
 from autoflow.kernels import reducers
 from autoflow.ops import checks, gathering, views
 from autoflow.ops.arithmetic import where
+from autoflow.ops.batching import with_leading_axis
 from autoflow.ops.creation import positions_along
 from autoflow.ops.elementwise import Operand
 from autoflow.ops.gathering import _SAME_SIZE, zeros_view
@@ -142,9 +143,12 @@ _gather = Op(
     _infer_gather,
     _lower_gather,
     (lambda g, index, x_spec, axis: scattered(zeros_view(g, x_spec.shape), index, g, axis, "sum"), None),
+    batch=with_leading_axis,
 )
-_scatter = Op("scatter", _infer_scatter, _lower_scatter, (_target_gradient, None, _values_gradient))
-_scatter_reduce = Op("scatter_reduce", _infer_scatter, _lower_scatter, _reduction_gradient)
+_scatter = Op(
+    "scatter", _infer_scatter, _lower_scatter, (_target_gradient, None, _values_gradient), batch=with_leading_axis
+)
+_scatter_reduce = Op("scatter_reduce", _infer_scatter, _lower_scatter, _reduction_gradient, batch=with_leading_axis)
 _scatter_into = Op("scatter_", _infer_scatter_into, _lower_scatter_into, writes=[0])
 
 

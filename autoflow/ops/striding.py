@@ -11,6 +11,7 @@ from autoflow.core.sizes import Shape, as_shape, axis_of, derived, known
 from autoflow.core.spec import Spec, strided
 from autoflow.core.tensor import Proxy, Tensor
 from autoflow.ops import gathering
+from autoflow.ops.batching import from_the_end
 from autoflow.ops.creation import positions
 
 
@@ -33,6 +34,7 @@ _restride = Op(
     "as_strided",
     _infer_restride,
     gradient=_restride_gradient,
+    batch=from_the_end,
     offset=lambda x, shape, strides, start: start * x.strides[-1] if all(shape) else 0,
 )
 """Sees the last dimension as several, whose strides count its positions."""

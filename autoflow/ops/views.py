@@ -8,12 +8,15 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
+from autoflow.autograd.batching import Batched, is_symbolic
 from autoflow.autograd.dispatch import apply, apply_view
 from autoflow.core import ir, sizes
 from autoflow.core.op import Op
 from autoflow.core.sizes import Shape, as_shape, axes_of, axis_of, derived, known, replaced
 from autoflow.core.spec import Spec, dense, dense_strides, strided
+from autoflow.core.state import settle
 from autoflow.core.tensor import Proxy, Tensor
+from autoflow.ops.batching import with_leading_axis
 
 
 def _from_the_start(x: Spec, **_: Any) -> int:
@@ -64,23 +67,32 @@ def _reshape_offset(x: Spec, *, shape: Shape) -> int | None:
     return None if _reshaped_strides(x, _completed(x, shape)) is None else 0
 
 
-_reshape = Op("reshape", _infer_reshape, gradient=lambda g, x_spec: reshape(g, x_spec.shape), offset=_reshape_offset)
+_reshape = Op(
+    "reshape",
+    _infer_reshape,
+    gradient=lambda g, x_spec: reshape(g, x_spec.shape),
+    batch=lambda batch, x, shape: reshape(batch.stacked(x), batch.size, *batch.call.outputs[0].shape),
+    offset=_reshape_offset,
+)
 
 
-def reshape(input: Tensor, *shape: Any) -> Tensor:
+def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tensor:
     """The same elements in another shape, in which one size may be -1. A view if possible, and otherwise a copy."""
-    return apply_view(_reshape, input, (as_shape(shape),))
+    return apply_view(_reshape, input, (as_shape(sizes if shape is None else shape),))
 
 
-def view(input: Tensor, *shape: Any) -> Tensor:
+def view(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
     """The same memory in another shape, in which one size may be -1."""
-    result = reshape(input, *shape)
-    if isinstance(result, Proxy) or result._data.root is input._data.root:
+    result = reshape(input, *sizes, shape=size)
+    if result._data.root is input._data.root or is_symbolic(result):
         return result
+    if isinstance(input, Batched):  # vmap chooses the layouts of stacks, as convolutions do below
+        return _with_twin(input, result)
     base = input if input._origin is None else input._origin.base
     if base.ndim < 3 or base._spec.is_contiguous:
         raise RuntimeError(
-            f"view: {tuple(input.shape)} with strides {input.stride()} cannot be seen as {tuple(result.shape)}: use reshape()"
+            f"view: {tuple(input.shape)} with strides {input.stride()} cannot be seen as {tuple(result.shape)}: "
+            "use reshape()"
         )
     # Convolutions choose the channels-last order themselves, so a program cannot be expected to allow for it.
     assert result._origin is not None
@@ -88,10 +100,16 @@ def view(input: Tensor, *shape: Any) -> Tensor:
     if not (original.aliased or original.shared):
         input._spec, input._data = copy._spec, copy._data
         input._data.version = original.version
-        return reshape(input, *shape)
-    for storage, twin in itertools.permutations((original, copy._data)):
+        return reshape(input, result.shape)
+    return _with_twin(input, result)
+
+
+def _with_twin(original: Tensor, copy: Tensor) -> Tensor:
+    """Let a copy stand in for a view, by refusing writes to either."""
+    settle()  # a deferred op reads a snapshot of shared memory, which must have its values by then
+    for storage, twin in itertools.permutations((original._data.root, copy._data.root)):
         storage.twins, storage.shared = weakref.WeakSet([*storage.twins, twin]), True
-    return result
+    return copy
 
 
 def _infer_permute(x: Spec, *, order: Shape) -> Spec:
@@ -102,15 +120,17 @@ _permute = Op(
     "permute",
     _infer_permute,
     gradient=lambda g, order: permute(g, [order.index(axis) for axis in range(len(order))]),
+    batch=with_leading_axis,
     offset=_from_the_start,
 )
 
 
-def permute(input: Tensor, *dims: Any) -> Tensor:
+def permute(input: Tensor, *axes: Any, dims: Sequence[int] | None = None) -> Tensor:
     """A view with the dimensions in another order."""
-    order = tuple(axis_of("permute", dim, input.ndim) for dim in as_shape(dims))
+    given = as_shape(axes if dims is None else dims)
+    order = tuple(axis_of("permute", dim, input.ndim) for dim in given)
     if sorted(order) != list(range(input.ndim)):
-        raise RuntimeError(f"permute: {as_shape(dims)} must name each of the {input.ndim} dimensions once")
+        raise RuntimeError(f"permute: {given} must name each of the {input.ndim} dimensions once")
     return apply_view(_permute, input, (order,))
 
 
@@ -149,12 +169,18 @@ def _infer_expand(x: Spec, *, shape: Shape) -> Spec:
     return strided(new, x.dtype, [0 if before == 1 else stride for before, stride in zip(old, strides, strict=True)])
 
 
-_expand = Op("expand", _infer_expand, gradient=lambda g: g, offset=_from_the_start)
+_expand = Op(
+    "expand",
+    _infer_expand,
+    gradient=lambda g: g,
+    batch=lambda batch, x, shape: expand(batch.aligned(x, len(shape)), batch.size, *shape),
+    offset=_from_the_start,
+)
 
 
-def expand(input: Tensor, *sizes: Any) -> Tensor:
+def expand(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
     """A view that repeats dimensions of size 1. A size of -1 stays as it is."""
-    return apply_view(_expand, input, (as_shape(sizes),))
+    return apply_view(_expand, input, (as_shape(sizes if size is None else size),))
 
 
 def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
@@ -173,6 +199,7 @@ _slice = Op(
     "slice",
     _infer_slice,
     gradient=lambda g, x_spec, axis, start, step: spread(g, axis, start, step, x_spec.shape[axis]),
+    batch=with_leading_axis,
     offset=lambda x, axis, start, length, step: start * x.strides[axis] if length else 0,
 )
 
@@ -197,6 +224,7 @@ _spread = Op(
     _infer_spread,
     _lower_spread,
     lambda g, x_spec, axis, start, step: sliced(g, axis, start, x_spec.shape[axis], step),
+    batch=with_leading_axis,
 )
 
 
@@ -216,7 +244,7 @@ def _from_the_front(op: str, position: int, size: int, length: int) -> int:
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """A view of `length` positions along a dimension."""
     axis, length = axis_of("narrow", dim, input.ndim), sizes.as_size(length)
-    first = derived(lambda *n: _from_the_front("narrow", *n), sizes.as_size(start), input.size(axis), length)
+    first = derived(_from_the_front, "narrow", sizes.as_size(start), input.size(axis), length)
     return sliced(input, axis, first, length)
 
 
@@ -225,7 +253,7 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
     if not input.ndim:
         raise IndexError("index: a 0-d tensor cannot be indexed: use item() for its value")
     axis, shape = axis_of("select", dim, input.ndim), input.shape
-    first = derived(lambda *n: _from_the_front("index", *n), sizes.as_size(index), shape[axis], 1)
+    first = derived(_from_the_front, "index", sizes.as_size(index), shape[axis], 1)
     return apply_view(_reshape, sliced(input, axis, first, 1), (replaced(shape, axis),))
 
 
@@ -273,7 +301,7 @@ def _infer_detach(x: Spec) -> Spec:
     return x
 
 
-DETACH = Op("detach", _infer_detach, offset=_from_the_start)
+DETACH = Op("detach", _infer_detach, batch=lambda batch, x: detach(batch.stacked(x)), offset=_from_the_start)
 
 
 def detach(input: Tensor) -> Tensor:
@@ -284,10 +312,10 @@ def detach(input: Tensor) -> Tensor:
     return result
 
 
-swapaxes, moveaxis = transpose, movedim
+swapaxes, swapdims, moveaxis = transpose, transpose, movedim
 
 __all__ = [
     "broadcast_to", "detach", "expand", "expand_as", "flatten", "moveaxis", "movedim", "narrow", "permute",
-    "reshape", "reshape_as", "select", "squeeze", "swapaxes", "t", "transpose", "unflatten",
+    "reshape", "reshape_as", "select", "squeeze", "swapaxes", "swapdims", "t", "transpose", "unflatten",
     "unsqueeze", "view", "view_as",
 ]  # fmt: skip

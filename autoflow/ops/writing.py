@@ -7,15 +7,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autoflow.autograd import rules
+from autoflow.autograd.batching import Batch, Batched, is_symbolic
 from autoflow.autograd.dispatch import apply, apply_view, as_operand, call_for
 from autoflow.autograd.node import LEAF, GraphNode, node_of, view_calls
-from autoflow.autograd.walk import saved_specs
+from autoflow.autograd.walk import ALIAS, saved_specs
 from autoflow.core import ir, sizes
 from autoflow.core.op import Call, Op, composite
 from autoflow.core.spec import Spec
 from autoflow.core.state import local
 from autoflow.core.tensor import Proxy, Tensor, wrap
 from autoflow.ops.elementwise import Operand
+from autoflow.ops.joining import cat
 
 
 def _infer_write(target: Spec, source: Spec) -> tuple[()]:
@@ -28,7 +30,11 @@ def _lower_write(builder: ir.Builder, target: ir.View, source: ir.View) -> None:
     builder.copy(target, source)
 
 
-WRITE = Op("write", _infer_write, _lower_write, writes=[0])
+def _batch_write(batch: Batch, target: Tensor, source: Tensor) -> None:
+    write(batch.stacked(target), batch.aligned(source, target.ndim))
+
+
+WRITE = Op("write", _infer_write, _lower_write, batch=_batch_write, writes=[0])
 
 
 def viewed(tensor: Tensor, views: Sequence[Call]) -> Tensor:
@@ -70,6 +76,8 @@ _overwrite = Op(
 
 def _may_overlap(first: Tensor, second: Tensor) -> bool:
     a, b = first._data, second._data
+    if isinstance(first, Batched) or isinstance(second, Batched):
+        return False  # the write to the stacks sees to it
     if a.root is not b.root and not (a.shared and b.shared):
         return False
     start, other = (a.offset, b.offset) if a.root is b.root else (a.address, b.address)
@@ -79,18 +87,19 @@ def _may_overlap(first: Tensor, second: Tensor) -> bool:
 def _base_of(op: str, target: Tensor) -> Tensor:
     node_of(target)
     base = target if target._origin is None else target._origin.base
-    if base._node is not None and base._node.call.op is LEAF:
+    if base._node is not None and base._node.call.op in (LEAF, ALIAS):
         raise RuntimeError(
-            f"{op}: cannot write to a leaf that requires grad, or to a view of one: do it under no_grad(), or to a clone()"
+            f"{op}: cannot write to a leaf that requires grad, or to a view of one: "
+            "do it under no_grad(), or to a clone()"
         )
     return base
 
 
 def write(target: Tensor, source: Operand, op: str = "copy_", *, replaces: bool = True) -> Tensor:
-    """Overwrite `target`, as if `source` had been copied first. Unless it `replaces`, `source` derives from `target`."""
+    """Overwrite `target`, as if `source` were copied first. Unless it `replaces`, `source` derives from `target`."""
     source = as_operand(source, op)
     tracked = local.state.grad_enabled and target.is_floating_point() and (target.requires_grad or source.requires_grad)
-    if not tracked or isinstance(target, Proxy):
+    if not tracked or is_symbolic(target):
         apply(WRITE, (target, source.clone() if _may_overlap(target, source) else source))
         return target
     base, node = _base_of(op, target), node_of(source)
@@ -144,7 +153,9 @@ def in_place(function: Callable[..., Tensor], *, fused: bool = False) -> Callabl
         if fused and _is_plain(self, others, local.state.grad_enabled):
             apply(_update, (self, *others), (function, name, tuple(kwargs)))
             return self
-        result = function(self, *args, **kwargs)
+        if isinstance(self, Batched):  # gradients may need the old values, at any level
+            args, kwargs = tuple(_apart(x, self) for x in args), {key: _apart(x, self) for key, x in kwargs.items()}
+        result = function(self.clone() if isinstance(self, Batched) else self, *args, **kwargs)
         _require_fit(name, self, result)
         if result._node is not None and not isinstance(result, Proxy):
             _keep_saved(result, self, (self, *others))
@@ -153,6 +164,10 @@ def in_place(function: Callable[..., Tensor], *, fused: bool = False) -> Callabl
     method.__name__ = method.__qualname__ = name
     method.__doc__ = f"`{function.__name__}`, in place."
     return method
+
+
+def _apart(value: Any, target: Tensor) -> Any:
+    return value.clone() if isinstance(value, Tensor) and value._data.root is target._data.root else value
 
 
 def _is_plain(target: Tensor, others: Sequence[Any], grad_enabled: bool) -> bool:
@@ -184,4 +199,5 @@ def zero_(self: Tensor) -> Tensor:
     return write(self, 0.0, "zero_")
 
 
-MEMBERS = {method.__name__: method for method in (copy_, fill_, zero_)}
+MEMBERS = {"_cat": staticmethod(cat), **{method.__name__: method for method in (copy_, fill_, zero_)}}
+"""`_cat` is for autograd, which lies below the ops."""

@@ -1,0 +1,347 @@
+"""`Function`: an op whose forward and backward passes a user writes in Python."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple, NoReturn
+
+from autoflow.autograd import anomaly
+from autoflow.autograd.batching import Level, innermost, is_symbolic, record_everywhere
+from autoflow.autograd.modes import grad_mode, is_grad_enabled
+from autoflow.autograd.rules import Custom
+from autoflow.autograd.walk import PYTHON
+from autoflow.core.op import Call
+from autoflow.core.spec import Spec
+from autoflow.core.tensor import Tensor, wrap
+
+Backward = Callable[[Sequence[Tensor | None], Mapping[int, Tensor], Sequence[bool]], Sequence[Tensor | None]]
+"""Given the results' gradients, the kept tensors by position, and which operands need one: their gradients."""
+
+transposing: ContextVar[bool] = ContextVar("transposing", default=False)
+"""Whether this backward pass is run only to be differentiated in its seeds, which is how `jvp` works."""
+
+
+@contextlib.contextmanager
+def setting(variable: ContextVar[bool], value: bool) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+class _Step(Custom):
+    def __init__(self, name: str, backward: Backward, kept: Sequence[int]) -> None:
+        super().__init__(name, gradient=PYTHON)
+        self.backward, self.kept = backward, tuple(sorted(set(kept)))
+
+    def saved_positions(self, call: Call, edges: Sequence[object]) -> tuple[int, ...]:
+        return self.kept
+
+    def differentiate(self, call: Call, gradient: Any, saved: Mapping[int, Tensor], needed: Sequence[bool]) -> Any:
+        return self.backward(gradient, saved, needed)
+
+
+def with_backward(
+    name: str, operands: Sequence[Tensor | None], results: Sequence[Tensor], backward: Backward,
+    kept: Sequence[int] = (), *, everywhere: bool = True,
+) -> Sequence[Tensor]:  # fmt: skip
+    """`results`, with a history in which `backward` leads to `operands`.
+
+    `kept` lists the positions, among the operands and then the results, of the tensors that `backward` reads.
+    """
+    taken, own = {x._data.root for x in operands if x is not None}, []
+    for result in results:
+        # A write to a result that shared its memory would change another tensor behind its history's back.
+        root = result._data.root
+        own.append(result.detach().clone() if root in taken or root.shared else result.detach())
+        taken.add(root)
+    recorded = record_everywhere(_Step(name, backward, kept), operands, own if everywhere else results, everywhere)
+    anomaly.watch(recorded)
+    return recorded
+
+
+def _given(values: Sequence[Any]) -> list[Tensor]:
+    return [value for value in values if isinstance(value, Tensor)]
+
+
+def _any_tracked(values: Sequence[Any]) -> bool:
+    return any(x.requires_grad for x in _given(values))
+
+
+def _as_tuple(result: Any) -> tuple[Any, ...]:
+    return result if isinstance(result, tuple) else (result,)
+
+
+def _refusing(name: str, reason: str, sources: Sequence[Any], results: Sequence[Any]) -> tuple[Any, ...]:
+    """`results`, which depend on `sources` in a way that raises if it is ever differentiated."""
+
+    def refuse(*_: object) -> NoReturn:
+        raise RuntimeError(f"{name}: {reason}")
+
+    marked = iter(with_backward(name, _given(sources), _given(results), refuse))
+    return tuple(next(marked) if isinstance(result, Tensor) else result for result in results)
+
+
+def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
+    """Mark a `backward` that leaves no history, such as one in NumPy, so that a second derivative raises."""
+
+    @functools.wraps(backward)
+    def guarded(ctx: FunctionCtx, *gradients: Any) -> Any:
+        with grad_mode(False):
+            results = backward(ctx, *(g.detach() if isinstance(g, Tensor) else g for g in gradients))
+        if not is_grad_enabled():
+            return results
+        reason = "it is marked once_differentiable: write it in tensor ops to differentiate it again"
+        return _refusing(backward.__qualname__, reason, [*gradients, *ctx.saved_tensors], _as_tuple(results))
+
+    return guarded
+
+
+class FunctionCtx:
+    """What a Function's `forward` hands on to its `backward`. Any other attribute may be set on it too."""
+
+    def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
+        self.needs_input_grad = needs_input_grad
+        """For each argument of `forward`, whether it needs a gradient."""
+        self.saved_tensors: tuple[Any, ...] = ()
+        """What was saved, while `backward` or `jvp` runs."""
+        self._for_forward: tuple[Any, ...] = ()
+        self._dirty: tuple[Tensor, ...] = ()
+        self._constant: tuple[Tensor, ...] = ()
+        self._materializes = True
+
+    def save_for_backward(self, *tensors: Tensor | None) -> None:
+        """Keep tensors for `backward`, which raises if one has been overwritten by then."""
+        self.saved_tensors = _saveable("save_for_backward", tensors)
+
+    def save_for_forward(self, *tensors: Tensor | None) -> None:
+        """Keep tensors for `jvp`."""
+        self._for_forward = _saveable("save_for_forward", tensors)
+
+    def mark_dirty(self, *tensors: Tensor) -> None:
+        """Declare that `forward` has overwritten these arguments. It must return them too."""
+        self._dirty = tensors
+
+    def mark_non_differentiable(self, *tensors: Tensor) -> None:
+        """Declare that these results have no gradient."""
+        self._constant = tensors
+
+    def set_materialize_grads(self, value: bool) -> None:
+        """Choose whether `backward` gets zeros, or None, for a result that was not used."""
+        self._materializes = value
+
+    @contextlib.contextmanager
+    def _offering(self, saved: Mapping[int, Tensor], places: Sequence[int | None]) -> Iterator[None]:
+        outer, self.saved_tensors = self.saved_tensors, tuple(None if i is None else saved[i] for i in places)
+        try:
+            with setting(transposing, False):
+                yield
+        finally:
+            self.saved_tensors = outer
+
+    def _filled(self, values: Sequence[Any], specs: Sequence[Spec | None]) -> list[Any]:
+        return [
+            _zeros(spec) if value is None and spec is not None and self._materializes else value
+            for value, spec in zip(values, specs, strict=True)
+        ]
+
+
+def _saveable(op: str, values: tuple[Any, ...]) -> tuple[Any, ...]:
+    for value in values:
+        if value is not None and not isinstance(value, Tensor):
+            raise TypeError(f"{op}: expected tensors, got {type(value).__name__}: set it as an attribute of ctx")
+    return values
+
+
+def _zeros(spec: Spec) -> Tensor:
+    return wrap(spec, None).new_zeros(spec.shape)
+
+
+def _specs(values: Sequence[Any]) -> list[Spec | None]:
+    return [value._spec if isinstance(value, Tensor) else None for value in values]
+
+
+class _Application(NamedTuple):
+    """What one use of a Function must remember. It holds no tensor, so that nodes form no cycles."""
+
+    function: type[Function]
+    ctx: FunctionCtx
+    inputs: Sequence[Spec | None]
+    outputs: Sequence[Spec | None]
+    tracked: Sequence[int]
+    """Which outputs have a gradient."""
+    for_backward: Sequence[int | None]
+    for_forward: Sequence[int | None]
+
+    def backward(
+        self, gradients: Sequence[Tensor | None], saved: Mapping[int, Tensor], needed: Sequence[bool]
+    ) -> Sequence[Tensor | None]:
+        name = f"{self.function.__name__}.backward"
+        if transposing.get() and self.function.jvp is not Function.jvp:
+            return self._transposed_jvp(gradients, saved, needed)
+        by_output = dict(zip(self.tracked, gradients, strict=True))
+        given = self.ctx._filled([*map(by_output.get, range(len(self.outputs)))], self.outputs)
+        with self.ctx._offering(saved, self.for_backward):
+            returned = self.function.backward(self.ctx, *given)
+        results = self._checked(name, tuple(returned) if isinstance(returned, list) else _as_tuple(returned), needed)
+        if transposing.get() and _any_tracked(gradients) and not _any_tracked(results):
+            return _refusing(name, "it leaves no history to derive forward mode from: define jvp()", gradients, results)
+        return results
+
+    def _checked(self, name: str, results: Sequence[Any], needed: Sequence[bool]) -> Sequence[Tensor | None]:
+        count = len(self.inputs)
+        if len(results) < count or any(result is not None for result in results[count:]):
+            raise RuntimeError(
+                f"{name}: returned {len(results)} gradients for {count} arguments: return one each, or None for it"
+            )
+        for index, (result, spec, wanted) in enumerate(zip(results, self.inputs, needed, strict=False)):
+            if result is not None and (spec is None or not isinstance(result, Tensor)):
+                raise TypeError(
+                    f"{name}: returned {type(result).__name__} for argument {index}: "
+                    "return a tensor for a tensor, and None for anything else"
+                )
+            if result is not None and spec is not None and wanted and not _expands(spec.shape, result.shape):
+                raise RuntimeError(
+                    f"{name}: returned a gradient of {tuple(result.shape)} for argument {index}, a {spec}: "
+                    "match its shape"
+                )
+        return results[:count]
+
+    def _transposed_jvp(
+        self, gradients: Sequence[Tensor | None], saved: Mapping[int, Tensor], needed: Sequence[bool]
+    ) -> Sequence[Tensor | None]:
+        """Stand-ins for the arguments' gradients, whose own gradient is the user's `jvp`."""
+        wanted = {i: spec for i, (spec, need) in enumerate(zip(self.inputs, needed, strict=False)) if spec and need}
+        positions = {position: len(gradients) + index for index, position in enumerate(saved)}
+        places = [None if position is None else positions[position] for position in self.for_forward]
+
+        def forward(tangents: Sequence[Tensor | None], kept: Mapping[int, Tensor], _: object) -> list[Tensor | None]:
+            by_input = dict(zip(wanted, tangents, strict=True))
+            given = self.ctx._filled([*map(by_input.get, range(len(self.inputs)))], self.inputs)
+            with self.ctx._offering(kept, places):
+                results = _as_tuple(self.function.jvp(self.ctx, *given))
+            return [results[index] for index in self.tracked]
+
+        operands, zeros = [*gradients, *saved.values()], [*map(_zeros, wanted.values())]
+        stand_ins = with_backward(self.function.__name__, operands, zeros, forward, [*positions.values()])
+        return [*map(dict(zip(wanted, stand_ins, strict=True)).get, range(len(self.inputs)))]
+
+
+def _expands(shape: Sequence[int], larger: Sequence[int]) -> bool:
+    pairs = zip(reversed(shape), reversed(larger), strict=False)
+    return len(shape) <= len(larger) and all(size in (1, other) for size, other in pairs)
+
+
+class VmapInfo(NamedTuple):
+    batch_size: int
+    randomness: str
+
+
+class Function:
+    """Subclass it with static `forward` and `backward` methods, and call `apply`.
+
+    `forward(ctx, *args)` runs without history. Or `forward(*args)` does, and `setup_context(ctx, inputs, output)`
+    then fills `ctx`. `backward(ctx, *gradients)` gets one gradient for each result, and returns one for each
+    argument. If it is written in tensor ops, higher orders, `jvp` and `vmap` follow from it.
+    """
+
+    generate_vmap_rule = False
+    """A hint: without a `vmap` method, the rule is always generated."""
+
+    @staticmethod
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        """Compute a result, or a tuple of them."""
+        raise NotImplementedError("Function: define a static forward() in a subclass")
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        """Fill `ctx`, for a `forward` that does not take it."""
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        """The gradient for each argument, given that for each result."""
+        raise NotImplementedError("backward: this Function defines no static backward(): add one")
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        """The tangent of each result, given that of each argument. Needed only if `backward` leaves no history."""
+
+    @staticmethod
+    def vmap(info: VmapInfo, in_dims: tuple[int | None, ...], *args: Any) -> tuple[Any, Any]:
+        """The results for whole batches, and their `out_dims`. Needed only if `forward` reads values."""
+        raise NotImplementedError
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise RuntimeError(f"{type(self).__name__}: a Function is not called: use {type(self).__name__}.apply(...)")
+
+    @classmethod
+    def apply(cls, *args: Any, **kwargs: Any) -> Any:
+        """Run `forward`, and give its results a history that leads through `backward`."""
+        is_separate = cls.setup_context is not Function.setup_context
+        if is_separate:
+            bound = inspect.signature(cls.forward).bind(*args, **kwargs)
+            bound.apply_defaults()
+            args, kwargs = bound.args, bound.kwargs
+        if kwargs:
+            raise TypeError(f"{cls.__name__}.apply: got the keyword {next(iter(kwargs))!r}: pass it by position")
+        enabled = is_grad_enabled()
+        if enabled and any(map(is_symbolic, args)):
+            raise NotImplementedError(f"{cls.__name__}.apply: a Graph cannot hold a Python backward: use tensor ops")
+        ctx = FunctionCtx(tuple(enabled and isinstance(x, Tensor) and x.requires_grad for x in args))
+        level = innermost(args) if is_separate and cls.vmap is not Function.vmap else None
+        returned = level and _by_vmap_rule(cls, level, args)
+        with grad_mode(False):
+            if level is None:
+                returned = cls.forward(*args) if is_separate else cls.forward(ctx, *args)
+            cls.setup_context(ctx, args, returned)
+        if not any(ctx.needs_input_grad):
+            results = [x.detach() if isinstance(x, Tensor) and x.requires_grad else x for x in _as_tuple(returned)]
+        else:
+            results = _recorded(cls, ctx, args, _as_tuple(returned), everywhere=level is None)
+        return tuple(results) if isinstance(returned, tuple) else results[0]
+
+
+def _by_vmap_rule(function: type[Function], level: Level, args: Sequence[Any]) -> Any:
+    in_dims = tuple(0 if level.maps(x) else None for x in args)
+    stacks, out_dims = function.vmap(VmapInfo(level.size, level.randomness), in_dims, *level.unwrapped(args))
+    parts = _as_tuple(stacks)
+    dims = out_dims if isinstance(out_dims, tuple) else (out_dims,) * len(parts)
+    results = [
+        level.batched(level.stacked(x) if dim is None else x.movedim(dim, 0)) if isinstance(x, Tensor) else x
+        for x, dim in zip(parts, dims, strict=True)
+    ]
+    return tuple(results) if isinstance(stacks, tuple) else results[0]
+
+
+def _recorded(
+    function: type[Function], ctx: FunctionCtx, args: Sequence[Any], outputs: Sequence[Any], *, everywhere: bool
+) -> list[Any]:
+    """The outputs of a `forward`, with their history."""
+    dirty, constant = set(ctx._dirty), set(ctx._constant)
+    if not dirty <= set(_given(args)) & set(_given(outputs)):
+        raise RuntimeError(f"{function.__name__}: mark_dirty takes arguments of forward, which must also return them")
+    tracked = [
+        i for i, x in enumerate(outputs) if isinstance(x, Tensor) and x.is_floating_point() and x not in constant
+    ]
+    results = [outputs[index] for index in tracked]
+    operands = [x if isinstance(x, Tensor) else None for x in args]
+    saved = dict.fromkeys(_given([*ctx.saved_tensors, *ctx._for_forward]))
+    known = {*operands, *results}
+    operands += [x for x in saved if x not in known]
+    places = {x: i for i, x in enumerate(results, len(operands))}
+    places |= {x: i for i, x in enumerate(operands) if x is not None and x not in dirty}
+    for_backward, for_forward = ([*map(places.get, each)] for each in (ctx.saved_tensors, ctx._for_forward))
+    ctx.saved_tensors = ctx._for_forward = ctx._dirty = ctx._constant = ()
+
+    backward = _Application(function, ctx, _specs(args), _specs(outputs), tracked, for_backward, for_forward).backward
+    kept = [places[x] for x in saved]
+    made = with_backward(function.__name__, operands, results, backward, kept, everywhere=everywhere)
+    finished = [x.detach() if isinstance(x, Tensor) else x for x in outputs]
+    for index, result in zip(tracked, made, strict=True):
+        finished[index] = outputs[index].copy_(result) if outputs[index] in dirty else result
+    return finished
