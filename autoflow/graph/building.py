@@ -31,7 +31,7 @@ from autoflow.graph.operation import (
     rebuilt,
     references,
 )
-from autoflow.graph.ranks import infer_for_any_rank, ranked
+from autoflow.graph.ranks import certain, infer_for_any_rank, ranked
 from autoflow.nn.parameter import Parameter
 from autoflow.ops import writing
 from autoflow.ops.random import GeneratorState
@@ -57,10 +57,6 @@ def as_argument(operand: Any) -> Any:
 def as_list(results: Any) -> list[Any]:
     """What an op returned, as a list."""
     return [results] if isinstance(results, Tensor) else list(results or ())
-
-
-def _is_certain(spec: Spec | None) -> bool:
-    return spec is None or (ranked(spec) and known(*spec.shape))
 
 
 def _interned(spec: Spec | None) -> Spec | None:
@@ -228,7 +224,7 @@ class Builder:
         return output._port
 
     def size_as_output(self, size: Unknown) -> Output:
-        return self.create(SIZE, (), (size,), Spec((), _dtype_of_size(size), (), Role.WEAK)).output()
+        return self.create(SIZE, (), (size,), Spec((), dtype_of_size(size), (), Role.WEAK)).output()
 
     def intercept(self, op: Op, operands: Sequence[Any], params: tuple[Any, ...]) -> Any:
         """Inside a Module, work on parameters, buffers and generators alone belongs to the graph too."""
@@ -320,7 +316,7 @@ class Builder:
         if op.definition is None:
             infer = functools.partial(op.infer, **op.settings(params)) if op.infer else lambda *_: ()
             return infer(*specs) if ranked(*specs) else infer_for_any_rank(self.graph, infer, specs)
-        if all(map(_is_certain, specs)) and not any(references(params)):
+        if all(map(certain, specs)) and not any(references(params)):
             call = call_for(op, list(map(_interned, specs)), params)
             return call.single or call.outputs
         with self.sketch():
@@ -343,9 +339,9 @@ def _weak(number: Tensor) -> Spec:
     return Spec((), number.dtype, (), Role.WEAK)
 
 
-def _dtype_of_size(size: object) -> dtypes.DType:
+def dtype_of_size(size: object) -> dtypes.DType:
     """Arithmetic on sizes gives a float once it divides, or meets a float."""
     if not isinstance(size, Unknown):
         return dtypes.float64 if isinstance(size, float) else dtypes.int64
-    is_float = size.function is operator.truediv or dtypes.float64 in map(_dtype_of_size, size.arguments)
+    is_float = size.function is operator.truediv or dtypes.float64 in map(dtype_of_size, size.arguments)
     return dtypes.float64 if is_float else dtypes.int64

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, Self
 
 from autoflow.core import dtypes
@@ -14,6 +14,7 @@ from autoflow.core.tensor import Tensor
 from autoflow.graph import drawing, gradients
 from autoflow.graph.building import Builder
 from autoflow.graph.operation import ASSIGN, CONSTANT, IDENTITY, PLACEHOLDER, VARIABLE, Operation, Output
+from autoflow.graph.operation_builder import OperationBuilder
 from autoflow.graph.ranks import declared, disagree
 from autoflow.ops.creation import as_tensor
 
@@ -128,6 +129,27 @@ class Graph:
         taken = {name.partition("/")[0] for name in names}
         candidates = itertools.chain(["gradients"], (f"gradients_{number}" for number in itertools.count(1)))
         return next(candidate for candidate in candidates if candidate not in taken)
+
+    def op_builder(self, type: str, name: str) -> OperationBuilder:
+        """Start an operation of one of TensorFlow's types, such as "MatMul", with TensorFlow's attributes."""
+        return OperationBuilder(self._builder, type, name)
+
+    def import_graph_def(self, data: bytes, prefix: str = "", trainable: bool | Collection[str] = False) -> None:
+        """Add the nodes of a serialised TensorFlow GraphDef, as `prefix/name`. A failed import adds nothing.
+
+        `trainable` turns constants into variables: those that it names, or with True the floating-point weights.
+        """
+        from autoflow.graph.tensorflow.reading import import_graph_def
+
+        self._builder.require_open("import_graph_def")
+        import_graph_def(self._builder, data, prefix, trainable)
+
+    def to_graph_def(self) -> bytes:
+        """The graph as a GraphDef that TensorFlow runs, with the same names. Variables keep their initial values."""
+        from autoflow.graph.tensorflow.writing import to_graph_def
+
+        self._builder.require_open("to_graph_def")
+        return to_graph_def(self._builder)
 
     def to_dot(self) -> str:
         """The graph in Graphviz's DOT language, with forward ops in blue and backward ones in orange."""

@@ -109,6 +109,8 @@ class Operation:
         """A constant's value, or a variable's initial one."""
         self.attributes: Mapping[str, Any] | None = None
         """TensorFlow's attributes, if the operation is one of TensorFlow's."""
+        self.folded: list[Any] | None = None
+        """What is known of the results' values, once a shape has needed them."""
         call.outputs = tuple(self._symbolic(spec, number) for number, spec in enumerate(call.outputs))
         call.single = call.single and call.outputs[0]
         self._outputs: dict[int, Output] = {}
@@ -127,6 +129,11 @@ class Operation:
     def ports(self) -> list[Port]:
         """The operands that other operations produce."""
         return [operand for operand in self.operands if isinstance(operand, Port)]
+
+    @property
+    def dependencies(self) -> list[Port]:
+        """The operands, and the ports whose shapes or values the settings are worked out from."""
+        return [*self.ports, *(part if isinstance(part, Port) else part.port for part in references(self.call.params))]
 
     @property
     def results(self) -> list[Port]:
@@ -178,11 +185,7 @@ def needed(ports: Iterable[Port], targets: Iterable[Operation] = (), fed: Collec
         unfed = (target for target in targets if not target.results or any(p not in fed for p in target.results))
         return [*(port.operation for port in ports if port not in fed), *unfed]
 
-    def parents(operation: Operation) -> list[Operation]:
-        read = (part if isinstance(part, Port) else part.port for part in references(operation.call.params))
-        return makers((*operation.ports, *read), operation.control_inputs)
-
-    return in_order(makers(ports, targets), parents)
+    return in_order(makers(ports, targets), lambda operation: makers(operation.dependencies, operation.control_inputs))
 
 
 class Output(Proxy):

@@ -54,6 +54,11 @@ def ranked(*specs: Spec | None) -> bool:
     return not any(isinstance(spec, Unranked) for spec in specs)
 
 
+def certain(spec: Spec | None) -> bool:
+    """Whether the rank and every size are known."""
+    return spec is None or (ranked(spec) and known(*spec.shape))
+
+
 def disagree(first: Spec, second: Spec) -> bool:
     """Whether two specs certainly differ in dtype or in shape."""
     return first.dtype is not second.dtype or (ranked(first, second) and differ(first.shape, second.shape))

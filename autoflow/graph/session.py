@@ -128,7 +128,7 @@ class Session:
                 if (traced := self._plans.get(key)) is None:
                     traced = schedule.trace(inputs)
                     program = traced.call.program
-                    traced.call.plan = Plan.of_program(program, program.ports)
+                    traced.call.plan = Plan.of_program(program, program.ports, self.config.threads)
                     self._plans.store(key, traced)
         return traced
 
@@ -173,6 +173,10 @@ def _execute(traced: Traced, inputs: Sequence[Tensor], steps: list[Step] | None)
     state.recording, state.profile = None, profile if steps is None else timings
     try:
         execute(traced.call, holders, state, False)
+    except Exception as error:
+        for names in traced.owners[getattr(error, "position", len(traced.owners)) :][:1]:
+            error.add_note(f"raised by the operation {names[0]!r}")
+        raise
     finally:
         state.recording, state.profile = recording, profile
     if steps is not None:
