@@ -15,7 +15,7 @@ from autoflow.autograd.node import view_calls
 from autoflow.core import arrays, dtypes
 from autoflow.core.errors import ClosedError
 from autoflow.core.op import Call, Op
-from autoflow.core.sizes import Unknown, known
+from autoflow.core.sizes import Unknown
 from autoflow.core.spec import NUMBERS, Role, Spec, dense_strides, strided
 from autoflow.core.state import local
 from autoflow.core.tensor import Origin, Tensor

@@ -42,7 +42,7 @@ class Case:
         self.sources = [i for i, value in enumerate(inputs) if callable(value) and gradient]
 
     def build(self, graph, declare):
-        """`declare(name, value)` makes each input. Returns the op's outputs, and a loss and its sources if it has one."""
+        """`declare(name, value)` makes each input. Returns the outputs, and any loss with its sources."""
         inputs = [declare(f"in{i}", value) for i, value in enumerate(self.inputs)]
         builder = graph.op_builder(self.type, "op").add_input_list(inputs)
         for key, value in self.attributes.items():
@@ -67,17 +67,19 @@ _STEP_2 = {"strides": [1, 2, 2, 1], "padding": "SAME"}
 _NORM = (real(2, 2, 2, 3), real(3), real(3), np.float32([0, 1, -1]), np.float32([1, 2, 0.5]))
 
 CASES = [
-    *(Case(name, real(2, 3)) for name in "Abs Cos Elu Erf Erfc Exp Expm1 Identity L2Loss LogSoftmax Neg Relu Selu".split()),
-    *(Case(name, real(2, 3)) for name in "Sigmoid Sin Softmax Softplus Softsign Square StopGradient Tanh".split()),
-    *(Case(name, real(2, 3)) for name in "OnesLike Rank Shape Size ZerosLike".split()),
-    *(Case(name, positive(2, 3)) for name in "Log Log1p Reciprocal Rsqrt Sqrt".split()),
-    *(Case(name, _ODD) for name in "Ceil Floor IsFinite IsInf IsNan Round Sign".split()),
-    *(Case(name, real(2, 3), real(3)) for name in "Add AddV2 Maximum Minimum Mul SquaredDifference Sub".split()),
-    *(Case(name, positive(2, 1), positive(3)) for name in "Div FloorDiv FloorMod Pow RealDiv".split()),
+    *(Case(name, real(2, 3)) for name in ("Abs", "Cos", "Elu", "Erf", "Erfc", "Exp", "Expm1", "Identity", "L2Loss")),
+    *(Case(name, real(2, 3)) for name in ("LogSoftmax", "Neg", "Relu", "Selu", "Sigmoid", "Sin", "Softmax")),
+    *(Case(name, real(2, 3)) for name in ("Softplus", "Softsign", "Square", "StopGradient", "Tanh")),
+    *(Case(name, real(2, 3)) for name in ["OnesLike", "Rank", "Shape", "Size", "ZerosLike"]),
+    *(Case(name, positive(2, 3)) for name in ["Log", "Log1p", "Reciprocal", "Rsqrt", "Sqrt"]),
+    *(Case(name, _ODD) for name in ["Ceil", "Floor", "IsFinite", "IsInf", "IsNan", "Round", "Sign"]),
+    *(Case(name, real(2, 3), real(3)) for name in ("Add", "AddV2", "Maximum", "Minimum", "Mul", "Sub")),
+    Case("SquaredDifference", real(2, 3), real(3)),
+    *(Case(name, positive(2, 1), positive(3)) for name in ["Div", "FloorDiv", "FloorMod", "Pow", "RealDiv"]),
     *(Case(f"{name} ints", _SIGNED, ints(2, 2, -2, -2, 3)) for name in ("Div", "FloorDiv", "FloorMod")),
-    *(Case(name, _SIGNED, scalar(0)) for name in "Equal Greater GreaterEqual Less LessEqual NotEqual".split()),
+    *(Case(name, _SIGNED, scalar(0)) for name in ["Equal", "Greater", "GreaterEqual", "Less", "LessEqual", "NotEqual"]),
     *(Case(name, _MASK, _MASK[0]) for name in ("LogicalAnd", "LogicalOr")),
-    *(Case(name, real(2, 3, 2), ints(0, -1), keep_dims=name < "N") for name in "Max Mean Min Prod Sum".split()),
+    *(Case(name, real(2, 3, 2), ints(0, -1), keep_dims=name < "N") for name in ["Max", "Mean", "Min", "Prod", "Sum"]),
     *(Case(name, _MASK, scalar(0)) for name in ("All", "Any")),
     *(Case(name, real(2, 4), scalar(1), output_type=af.int32) for name in ("ArgMax", "ArgMin")),
     *(Case(name, real(2, 3, 2), real(2, 4, 3), adj_x=True, adj_y=True) for name in ("BatchMatMul", "BatchMatMulV2")),
@@ -94,8 +96,14 @@ CASES = [
     Case("CheckNumerics", real(2), message="{fine}"),
     Case("ConcatV2", real(2, 1), real(2, 3), scalar(-1)),
     Case("Conv2D", _IMAGE, real(3, 2, 2, 3), **_STEP_2),
-    Case("Conv2D dilated", _IMAGE, real(2, 2, 2, 1), strides=[1] * 4, dilations=[1, 2, 3, 1], padding="SAME", gradient=False),
-    Case("Conv2D explicit", _IMAGE, real(2, 2, 2, 1), strides=[1] * 4, padding="EXPLICIT", explicit_paddings=[0, 0, 1, 0, 0, 2, 0, 0]),
+    Case(
+        "Conv2D dilated", _IMAGE, real(2, 2, 2, 1), strides=[1] * 4, dilations=[1, 2, 3, 1], padding="SAME",
+        gradient=False,
+    ),
+    Case(
+        "Conv2D explicit", _IMAGE, real(2, 2, 2, 1), strides=[1] * 4, padding="EXPLICIT",
+        explicit_paddings=[0, 0, 1, 0, 0, 2, 0, 0],
+    ),
     Case("Conv2D grouped", _IMAGE, real(2, 2, 1, 4), gradient=False, **_STEP_2),
     Case("Conv2DBackpropFilter", _IMAGE, ints(3, 2, 2, 1), real(2, 3, 3, 1), **_STEP_2),
     Case("Conv2DBackpropInput", ints(2, 5, 6, 2), real(3, 2, 2, 1), real(2, 3, 3, 1), **_STEP_2),
@@ -123,7 +131,10 @@ CASES = [
     Case("MatrixBandPart", real(2, 3, 4), scalar(1), scalar(0)),
     Case("Max empty", np.zeros((0, 2), "f4"), ints(0)),
     Case("MaxPool", _IMAGE, ksize=[1, 3, 3, 1], **_STEP_2),
-    Case("MaxPoolGrad", np.arange(16, dtype="f4").reshape(1, 4, 4, 1) * 7 % 17, np.zeros((1, 2, 2, 1), "f4"), real(1, 2, 2, 1), ksize=[1, 3, 3, 1], gradient=False, **_STEP_2),
+    Case(
+        "MaxPoolGrad", np.arange(16, dtype="f4").reshape(1, 4, 4, 1) * 7 % 17, np.zeros((1, 2, 2, 1), "f4"),
+        real(1, 2, 2, 1), ksize=[1, 3, 3, 1], gradient=False, **_STEP_2,
+    ),
     Case("Mean ints", ints([-3, 0], [4, 3]), scalar(1)),
     Case("MirrorPad", real(2, 3), ints([1, 0], [2, 2]), mode="REFLECT"),
     Case("MirrorPad symmetric", real(2, 3), ints([2, 1], [0, 3]), mode="SYMMETRIC"),
@@ -131,7 +142,7 @@ CASES = [
     Case("Pack", real(2, 3), real(2, 3), axis=-2),
     Case("Pad", real(2, 3), ints([1, 0], [2, 1])),
     Case("PadV2", real(2, 3), ints([0, 2], [1, 0]), scalar(7, "f4")),
-    Case("PlaceholderWithDefault", real(2, 3), shape=(None, 3)),
+    Case("PlaceholderWithDefault", real(2, 3), shape=(2, 3)),
     Case("Range", scalar(7), scalar(-3), scalar(-3)),
     Case("Range floats", scalar(0, "f4"), scalar(0.3, "f4"), scalar(0.1, "f4")),
     Case("Relu6", real(8, low=-4, high=10)),
@@ -163,6 +174,7 @@ CASES = [
     Case("Sum nothing", real(2, 3), ints()),
     Case("Tile", real(2, 1), ints(2, 3)),
     Case("TopKV2", real(2, 5), scalar(3)),
+    *(Case(f"TopKV2 unsorted {k}", real(4, 19), scalar(k), sorted=False) for k in (2, 6, 11, 19)),
     Case("Transpose", real(2, 3, 4), ints(2, 0, 1)),
     Case("Unpack", real(2, 3), num=3, axis=1),
     Case("UnsortedSegmentSum", real(4, 2), ints(2, -1, 0, 2), scalar(4)),

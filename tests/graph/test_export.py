@@ -1,4 +1,4 @@
-"""GraphDef out: read back by autoflow and, if AUTOFLOW_TENSORFLOW_PYTHON names an interpreter with it, by TensorFlow."""
+"""GraphDef out: read back by autoflow and, if AUTOFLOW_TENSORFLOW_PYTHON is an interpreter with it, by TensorFlow."""
 
 import functools
 
@@ -145,7 +145,7 @@ def test_labels_are_still_checked():
         results_of(read_back(graph), [({**feeds, "labels:0": np.array([0, 3])}, ["loss"])])
 
 
-@pytest.mark.parametrize("dtype", "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64 string".split())
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64", "string"])
 def test_constants_of_every_dtype_read_back(graph, dtype):
     value = af.tensor([[b"a\0", b""]] if dtype == "string" else [[1, 0]], getattr(af, dtype))
     graph.constant(value, "c")
@@ -156,7 +156,7 @@ def test_constants_of_every_dtype_read_back(graph, dtype):
 def test_one_error_names_every_op_without_a_mapping(graph):
     x = graph.placeholder("x", af.float32, (3,))
     x.cumprod(0).sort()
-    with pytest.raises(ValueError, match=r"cumprod \(in 'Cumprod'\); .* \(in 'Order'\)"):
+    with pytest.raises(ValueError, match=r"cumprod \(in 'Cumprod'\); .* \(in 'Sort'\)"):
         graph.to_graph_def()
 
 

@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import functools
+import heapq
 import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from autoflow.autograd.dispatch import apply
 from autoflow.core import dtypes
 from autoflow.core.dtypes import DType
-from autoflow.core.sizes import axis_of, derived, differ, replaced
+from autoflow.core.sizes import axis_of, derived, differ, known, replaced
+from autoflow.core.spec import Spec, dense
 from autoflow.core.tensor import Tensor
 from autoflow.graph.tensorflow.table import Ints, op_type, require
 from autoflow.nn import functional
 from autoflow.ops import checks, random
 from autoflow.ops.arithmetic import where
 from autoflow.ops.contraction import einsum
+from autoflow.ops.host import numpy_op
 from autoflow.ops.reductions import count_along
 from autoflow.ops.views import sliced, spread
 
@@ -29,12 +35,15 @@ def _divide_or_zero(x: Tensor, y: Tensor) -> Tensor:
     return where(y == 0, 0.0, x / where(y == 0, 1.0, y))
 
 
+NAMESAKES = (
+    "Abs", "Ceil", "Cos", "Erf", "Erfc", "Exp", "Expm1", "Floor", "Log", "Log1p", "Neg", "Reciprocal", "Relu", "Round",
+    "Rsqrt", "Sigmoid", "Sin", "Sqrt", "Square", "Tanh",
+)  # fmt: skip
+"""Functions of one tensor that have the same name here, in lower case."""
+
 _FORMULAS: dict[str, dict[str, Callable[..., Tensor]]] = {
     "T -> T": {
-        **{
-            name: operator.methodcaller(name.lower())
-            for name in "Abs Ceil Cos Erf Erfc Exp Expm1 Floor Log Log1p Neg Reciprocal Relu Round Rsqrt Sigmoid Sin Sqrt Square Tanh".split()
-        },
+        **{name: operator.methodcaller(name.lower()) for name in NAMESAKES},
         "Elu": functional.elu,
         "L2Loss": lambda x: x.square().sum() / 2,
         "LogSoftmax": lambda x: x.log_softmax(-1),
@@ -149,9 +158,36 @@ def _arg_min(x: Tensor, axis: int, *, output_type: DType = dtypes.int64) -> Tens
     return x.argmin(axis)
 
 
+def _heap_of_largest(row: np.ndarray, count: int) -> list[int]:
+    entries = list(zip(row.tolist(), range(0, -len(row), -1), strict=True))
+    heap = entries[: count + 1]
+    heapq.heapify(heap)
+    heapq.heappop(heap)
+    for entry in entries[count + 1 :]:
+        if entry > heap[0]:
+            heapq.heappop(heap)
+            heapq.heappush(heap, entry)
+    return [-position for _, position in heap]
+
+
+def _infer_heap_order(x: Spec, *, count: int) -> Spec:
+    return dense((*x.shape[:-1], count), dtypes.int64)
+
+
+def _heap_order(x: np.ndarray, *, count: int) -> np.ndarray:
+    return np.apply_along_axis(_heap_of_largest, -1, x, count)
+
+
+_HEAP_ORDER = numpy_op("unsorted_top_k", _infer_heap_order, _heap_order)
+
+
 @op_type("TopKV2", "T Tk -> T index_type")
-def _top_k(x: Tensor, k: int, *, index_type: DType = dtypes.int32) -> Any:
-    return x.topk(k)
+def _top_k(x: Tensor, k: int, *, sorted: bool = True, index_type: DType = dtypes.int32) -> Any:
+    """Unsorted, the results come as from TensorFlow on a CPU: in the order of the heap that selected them."""
+    if sorted or not known(k, *x.shape) or not 1 < k < x.size(-1) or not x.numel():
+        return x.topk(k)
+    indices = apply(_HEAP_ORDER, (x.detach(),), (k,))
+    return x.gather(-1, indices), indices
 
 
 @op_type("Cumsum", "T Tidx -> T")

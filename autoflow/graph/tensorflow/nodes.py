@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any
 
 import numpy as np
 
-from autoflow.core import arrays
 from autoflow.core.dtypes import DType
 from autoflow.core.errors import ClosedError
 from autoflow.core.sizes import known
 from autoflow.core.spec import Spec
 from autoflow.graph.building import Builder, BuildError, as_list
-from autoflow.graph.operation import CONSTANT, IDENTITY, PLACEHOLDER, Operation, Output, Static, references, substituted
+from autoflow.graph.operation import CONSTANT, IDENTITY, PLACEHOLDER, Operation, Output, Static, substituted
 from autoflow.graph.ranks import Unranked, certain, declared, ranked
 from autoflow.graph.tensorflow.folding import value_of
 from autoflow.graph.tensorflow.schema import Sizes

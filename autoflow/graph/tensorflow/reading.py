@@ -112,7 +112,7 @@ class _Import:
     def _output(self, node: Any, reference: str) -> Output:
         name, _, suffix = reference.partition(":")
         operation = self.made[name]
-        if suffix and not (suffix.isdecimal() and len(suffix) < 10) or int(suffix or 0) >= operation.num_outputs:
+        if (suffix and not (suffix.isdecimal() and len(suffix) < 10)) or int(suffix or 0) >= operation.num_outputs:
             raise ValueError(f"{node.name!r} reads {reference!r}, but {name!r} has {operation.num_outputs} output(s)")
         return operation.output(int(suffix or 0))
 
@@ -142,7 +142,8 @@ class _Import:
             operation.control_inputs = tuple(controls[1:])
             return operation
         if role == b"variable" and node.op != "Const":
-            if (node := self.helpers.get(f"{node.name}/initial_value")) is None:
+            node = self.helpers.get(f"{node.name}/initial_value")
+            if node is None:
                 raise ValueError(f"{name!r} is marked as a variable, but has no initial value")
         operation = add_node(self.builder, node.op, name, inputs, controls, self._attributes(node))
         if operation.call.op is CONSTANT and (role == b"variable" or self._is_weight(node.name, operation.output())):

@@ -24,7 +24,7 @@ Pairs = Sequence[Sequence[int]]
 MOST_OUTPUTS = 1 << 16
 
 HINTS = {
-    "grad_a", "grad_b", "grad_x", "grad_y", "incompatible_shape_error", "seed", "seed2", "sorted", "summarize",
+    "grad_a", "grad_b", "grad_x", "grad_y", "incompatible_shape_error", "seed", "seed2", "summarize",
     "use_cudnn_on_gpu", "validate_indices",
 }  # fmt: skip
 """Attributes that no result depends on, but for which random numbers are drawn."""

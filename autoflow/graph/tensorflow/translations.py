@@ -17,6 +17,7 @@ from autoflow.core.spec import dense
 from autoflow.core.tensor import Tensor
 from autoflow.graph.operation import Operation, Port
 from autoflow.graph.ranks import ranked
+from autoflow.graph.tensorflow.arithmetic import NAMESAKES
 from autoflow.graph.tensorflow.writer import Unmapped, Value, Writer
 from autoflow.ops import gathering
 from autoflow.ops.arithmetic import where
@@ -48,6 +49,10 @@ def _flat_positions(x: Tensor, index: Tensor, axis: int) -> Tensor:
     return places.reshape(index.numel())
 
 
+def _gather(x: Tensor, index: Tensor, *, axis: int) -> Tensor:
+    return gathering.take(x.reshape(x.numel()), _flat_positions(x, index, axis), 0).reshape(index.shape)
+
+
 def _scatter(x: Tensor, index: Tensor, values: Tensor, *, axis: int, mode: str) -> Tensor:
     if mode != "sum":
         raise Unmapped("scatter")
@@ -56,7 +61,7 @@ def _scatter(x: Tensor, index: Tensor, values: Tensor, *, axis: int, mode: str) 
 
 
 TWINS: dict[str, Callable[..., Any]] = {
-    "gather": lambda x, index, axis: gathering.take(x.reshape(x.numel()), _flat_positions(x, index, axis), 0).reshape(index.shape),
+    "gather": _gather,
     "leaky_relu": lambda x, slope: where(x > 0, x, x * slope),
     "linear": lambda x, weight, bias: x @ weight.T if bias is None else x @ weight.T + bias,
     "logical_xor": lambda a, b: a.bool() != b.bool(),
@@ -69,8 +74,7 @@ TWINS: dict[str, Callable[..., Any]] = {
 }  # fmt: skip
 
 _ELEMENTWISE = {
-    **{name.lower(): name for name in "Abs Ceil Cos Erf Erfc Exp Expm1 Floor Log Log1p Maximum Minimum Mul Neg Pow".split()},
-    **{name.lower(): name for name in "Reciprocal Relu Round Rsqrt Sigmoid Sign Sin Sqrt Square Sub Tanh".split()},
+    **{name.lower(): name for name in (*NAMESAKES, "Maximum", "Minimum", "Mul", "Pow", "Sign", "Sub")},
     "add": "AddV2", "clamp_max": "Minimum", "clamp_min": "Maximum", "floor_divide": "FloorDiv",
     "log_one_plus_exp": "Softplus", "remainder": "FloorMod", "true_divide": "RealDiv",
 }  # fmt: skip
