@@ -145,7 +145,9 @@ def test_labels_are_still_checked():
         results_of(read_back(graph), [({**feeds, "labels:0": np.array([0, 3])}, ["loss"])])
 
 
-@pytest.mark.parametrize("dtype", ["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64", "string"])
+@pytest.mark.parametrize(
+    "dtype", ["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64", "string"]
+)
 def test_constants_of_every_dtype_read_back(graph, dtype):
     value = af.tensor([[b"a\0", b""]] if dtype == "string" else [[1, 0]], getattr(af, dtype))
     graph.constant(value, "c")

@@ -18,6 +18,7 @@ from autoflow.nn import functional
 from autoflow.ops import convolution, pooling
 from autoflow.ops.creation import positions
 from autoflow.ops.gathering import zeros_view
+from autoflow.ops.reductions import var_mean
 from autoflow.ops.windows import along, read_at
 
 _ONES = (1, 1, 1, 1)
@@ -209,7 +210,7 @@ def _fused_batch_norm(
     image = format.enter(x).to(scale.dtype)
     applied = [mean, variance]
     if is_training:
-        applied = list(reversed(image.var_mean((0, *range(2, x.ndim)), correction=0)))
+        applied = list(reversed(var_mean(image, (0, *range(2, x.ndim)), correction=0)))
         count = math.prod(replaced(image.shape, 1))
         batch = applied[0], applied[1] * (count / derived(max, count - 1, 1))
         mean, variance = (
