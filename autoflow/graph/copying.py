@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from autoflow.autograd.node import PICK, GraphNode
@@ -23,16 +23,18 @@ from autoflow.graph.operation import (
     Output,
     Port,
     Static,
+    needed,
     substituted,
 )
 
 
-def frozen(original: Graph, values: Mapping[Operation, Tensor]) -> Graph:
+def frozen(original: Graph, values: Mapping[Operation, Tensor], outputs: Sequence[Port] | None) -> Graph:
     """A copy whose variables are constants and are never updated. Only generators still change."""
     graph, copies = Graph(), dict[Operation, Operation]()
     builder = graph._builder
     with original._builder.lock:
-        operations, generators = list(original._builder.operations.values()), original._builder.generators()
+        operations = list(original._builder.operations.values()) if outputs is None else needed(outputs)
+        generators = original._builder.generators()
 
     def moved(part: Port | Static | Unknown) -> Any:
         if isinstance(part, Unknown):
@@ -53,6 +55,7 @@ def frozen(original: Graph, values: Mapping[Operation, Tensor]) -> Graph:
         new = copies[old] = builder.create(op, arguments, params, call.single or call.outputs, old.name, after, kind)
         new.call.writes, new.attributes, new.value = call.writes, old.attributes, values.get(old, old.value)
         new.passes_gradient = old.passes_gradient or op is not call.op
+    generators &= copies.keys()
     builder.lifted = {tensor: copies[old] for tensor, old in original._builder.lifted.items() if old in generators}
     return graph
 

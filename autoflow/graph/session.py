@@ -88,6 +88,27 @@ class Session:
         self._require_open("runner")
         return Runner(self)
 
+    def _find(self, op: str, where: Where) -> Port:
+        self._require_open(op)
+        builder = self.graph._builder
+        if isinstance(where, str):
+            name, colon, suffix = where.partition(":")
+            name, number = (name, int(suffix)) if colon and suffix.isdecimal() else (where, 0)
+        elif isinstance(where, Output):
+            return builder.port_of(where)
+        elif isinstance(where, Operation):
+            name, number = where.name, 0
+        elif isinstance(where, tuple) and len(where) == 2:
+            name, number = where
+        else:
+            raise TypeError(f"{op}: expected an Output, a name or (name, index), got {where!r:.80}")
+        operation = builder.operations.get(name)
+        if operation is None or (isinstance(where, Operation) and operation is not where):
+            raise ValueError(f"{op}: the graph has no operation named {name!r}: graph.operations() lists them")
+        if not 0 <= number < operation.num_outputs and (number or op != "add_target"):
+            raise ValueError(f"{op}: {name!r} has {operation.num_outputs} output(s), so there is no output {number}")
+        return Port(operation, number)
+
     def _current(self, variables: Sequence[Operation]) -> list[Any]:
         values = self._values
         return [values.get(variable, variable.value) for variable in variables]
@@ -143,10 +164,16 @@ class Session:
             for tensor, value in zip(tensors, self._current([lifted[tensor] for tensor in tensors]), strict=True):
                 tensor.copy_(value)
 
-    def freeze(self) -> Graph:
-        """A new Graph with the same names, in which the variables are constants of their present values."""
+    def freeze(self, outputs: Sequence[Where] | None = None) -> Graph:
+        """A new Graph with the same names, in which the variables are constants of their present values.
+
+        Given some `outputs`, it has only the operations that they need.
+        """
         self._require_open("freeze")
-        return copying.frozen(self.graph, self._values)
+        if not isinstance(outputs, list | tuple | None):
+            raise TypeError(f"freeze: expected a list of Outputs or names, got {outputs!r:.80}")
+        ports = outputs and [self._find("freeze", where) for where in outputs]
+        return copying.frozen(self.graph, self._values, ports)
 
     def close(self) -> None:
         """Wait for the runs in progress, and release the variables and the plans."""
@@ -207,30 +234,9 @@ class Runner:
         self._targets: list[Operation] = []
         self._options = RunOptions()
 
-    def _find(self, op: str, where: Where) -> Port:
-        self._session._require_open(op)
-        builder = self._session.graph._builder
-        if isinstance(where, str):
-            name, colon, suffix = where.partition(":")
-            name, number = (name, int(suffix)) if colon and suffix.isdecimal() else (where, 0)
-        elif isinstance(where, Output):
-            return builder.port_of(where)
-        elif isinstance(where, Operation):
-            name, number = where.name, 0
-        elif isinstance(where, tuple) and len(where) == 2:
-            name, number = where
-        else:
-            raise TypeError(f"{op}: expected an Output, a name or (name, index), got {where!r:.80}")
-        operation = builder.operations.get(name)
-        if operation is None or (isinstance(where, Operation) and operation is not where):
-            raise ValueError(f"{op}: the graph has no operation named {name!r}: graph.operations() lists them")
-        if not 0 <= number < operation.num_outputs and (number or op != "add_target"):
-            raise ValueError(f"{op}: {name!r} has {operation.num_outputs} output(s), so there is no output {number}")
-        return Port(operation, number)
-
     def feed(self, where: Where, value: Any) -> Self:
         """Give an Output a value, in place of computing it. A tensor, an array or a Blob is read by `run`."""
-        port = self._find("feed", where)
+        port = self._session._find("feed", where)
         spec = port.spec
         tensor = _as_feed(value, spec.dtype)
         if disagree(tensor._spec, spec):
@@ -240,12 +246,12 @@ class Runner:
 
     def fetch(self, where: Where) -> Self:
         """Have `run` return an Output's value."""
-        self._fetches.append(self._find("fetch", where))
+        self._fetches.append(self._session._find("fetch", where))
         return self
 
     def add_target(self, where: Where) -> Self:
         """Have `run` perform an operation for its effect."""
-        self._targets.append(self._find("add_target", where).operation)
+        self._targets.append(self._session._find("add_target", where).operation)
         return self
 
     def set_options(self, options: RunOptions) -> Self:

@@ -30,7 +30,7 @@ class Miscellany(nn.Module):
         self.line = nn.Conv1d(2, 4, 3, padding=2, dilation=2, groups=2)
 
     def forward(self, x):
-        y = F.leaky_relu(self.line(x))[:, :, ::2].cumsum(2)
+        y = F.leaky_relu(self.line(self.line(x)[:, :2]))[:, :, ::2].cumsum(2)
         best, places = y.max(1)
         return af.cat(
             [F.softplus(best[:, :1]), y.gather(1, places[:, None]).var(2), F.elu(y).flip(1)[:, 0, :1].clamp(-1, 1)], 1

@@ -211,3 +211,4 @@ def test_freeze_gives_a_graph_of_the_present_values(graph):
     assert (frozen.variables(), frozen.operation("w").type) == ([], "Const")
     runner = af.Session(frozen).runner().feed("x", [[1], [2]]).add_target("grow").fetch("y")
     assert [runner.run()[0].tolist() for _ in range(2)] == [[3, 3], [3, 3]]
+    assert [operation.name for operation in session.freeze(["w"]).operations()] == ["w"]

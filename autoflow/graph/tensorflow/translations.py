@@ -1,6 +1,7 @@
 """autoflow's primitives in TensorFlow's ops. A composite needs no entry: its definition is translated.
 
-A translation takes the Writer, the operation, its operands and its settings. A twin is a primitive written in others.
+A translation takes the Writer, the operation, its operands and its settings. It may return NotImplemented,
+to leave the op to its definition or to its twin, which is a primitive written in others.
 """
 
 from __future__ import annotations
@@ -21,10 +22,11 @@ from autoflow.graph.tensorflow.arithmetic import NAMESAKES
 from autoflow.graph.tensorflow.writer import Unmapped, Value, Writer
 from autoflow.ops import gathering
 from autoflow.ops.arithmetic import where
-from autoflow.ops.convolution import Geometry
+from autoflow.ops.convolution import Geometry, input_gradient, weight_gradient
 from autoflow.ops.creation import positions_along
 from autoflow.ops.elementwise import predicate
 from autoflow.ops.pooling import Window
+from autoflow.ops.views import spread
 
 Translation = Callable[..., Any]
 TRANSLATIONS: dict[str, Translation] = {}
@@ -60,7 +62,22 @@ def _scatter(x: Tensor, index: Tensor, values: Tensor, *, axis: int, mode: str) 
     return gathering.put(x.reshape(x.numel()), _flat_positions(x, index, axis), flat, 0, adds=True).reshape(x.shape)
 
 
+def _dilated_input_gradient(y: Tensor, weight: Tensor, *, shape: Shape, geometry: Geometry) -> Tensor:
+    """TensorFlow's CPU kernels for gradients take no dilation, so the kernel is spread out among zeros."""
+    for axis, gap in enumerate(geometry.dilation, 2):
+        weight = spread(weight, axis, 0, gap, (weight.shape[axis] - 1) * gap + 1)
+    return input_gradient(y, weight, shape, geometry._replace(dilation=(1,) * len(geometry.dilation)))
+
+
+def _dilated_weight_gradient(x: Tensor, y: Tensor, *, shape: Shape, geometry: Geometry) -> Tensor:
+    spans = [(taps - 1) * gap + 1 for taps, gap in zip(shape[2:], geometry.dilation, strict=True)]
+    whole = weight_gradient(x, y, (*shape[:2], *spans), geometry._replace(dilation=(1,) * len(spans)))
+    return whole[(..., *(slice(None, None, gap) for gap in geometry.dilation))]
+
+
 TWINS: dict[str, Callable[..., Any]] = {
+    "convolution_input_gradient": _dilated_input_gradient,
+    "convolution_weight_gradient": _dilated_weight_gradient,
     "gather": _gather,
     "leaky_relu": lambda x, slope: where(x > 0, x, x * slope),
     "linear": lambda x, weight, bias: x @ weight.T if bias is None else x @ weight.T + bias,
@@ -369,7 +386,9 @@ def _convolve(
 @_translates("convolution_input_gradient")
 def _input_gradient(
     writer: Writer, operation: Operation, y: Port, weight: Port, *, shape: Shape, geometry: Geometry
-) -> Value:
+) -> Any:
+    if max(geometry.dilation) > 1:
+        return NotImplemented
     nodes = _Convolution(writer, shape, weight.spec.shape, geometry)
     x = nodes.each("BackpropInput", [nodes.image] * nodes.count, nodes.filters(weight), nodes.images(y))
     return _channels_first(writer, x, nodes.rank)
@@ -378,7 +397,9 @@ def _input_gradient(
 @_translates("convolution_weight_gradient")
 def _weight_gradient(
     writer: Writer, operation: Operation, x: Port, y: Port, *, shape: Shape, geometry: Geometry
-) -> Value:
+) -> Any:
+    if max(geometry.dilation) > 1:
+        return NotImplemented
     nodes = _Convolution(writer, x.spec.shape, shape, geometry)
     turned = nodes.each(
         "BackpropFilter", nodes.images(x), [[*nodes.taps, *nodes.channels]] * nodes.count, nodes.images(y)
