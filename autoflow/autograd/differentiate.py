@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
+import os
+import threading
 from collections.abc import Callable, Iterable, Sequence
 
 from autoflow.autograd.modes import grad_mode
@@ -13,6 +16,13 @@ from autoflow.core.tensor import Proxy, Tensor
 
 Tensors = Tensor | Sequence[Tensor]
 Seeds = Tensor | Sequence[Tensor | None] | None
+
+_accumulating = threading.RLock()
+"""Threads may add to one `grad`, and kernels run without the GIL."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_accumulating.acquire, after_in_parent=_accumulating.release, after_in_child=_accumulating.release
+    )
 
 after_backward: list[Callable[[Iterable[Tensor]], None]] = []
 """Each is called at the end of every `backward`, with the tensors whose `grad` it was to fill."""
@@ -64,7 +74,7 @@ def _differentiate(
     """The gradients at the targets. With `own`, each is in memory that nothing else uses."""
     state = local.state
     retain = create if retain is None else retain
-    if not (tape.runs_python or any(isinstance(seed, Proxy) for seed in seeds if seed is not None)):
+    if not (tape.runs_python or any(map(isinstance, seeds, itertools.repeat(Proxy)))):
         return tape.run(seeds, targets, retain, create, state)
     route = Route(tape.roots, set(targets))
     with grad_mode(create):
@@ -93,13 +103,15 @@ def backward(
         tape.lost.clear()
         receivers = dict(zip(_nodes("backward", chosen, "input"), chosen, strict=True))
     seeds = _seeds("backward", outputs, grad_tensors)
-    for node, gradient in _differentiate(tape, seeds, list(receivers), retain_graph, create_graph, True).items():
-        tensor = receivers[node]
-        if tensor._grad is None or (total := tensor.grad) is None:
-            tensor._grad = gradient
-        else:
-            with grad_mode(create_graph):
-                tensor._grad = total + gradient if create_graph or total.requires_grad else total.add_(gradient)
+    gradients = _differentiate(tape, seeds, list(receivers), retain_graph, create_graph, True)
+    with _accumulating:
+        for node, gradient in gradients.items():
+            tensor = receivers[node]
+            if tensor._grad is None or (total := tensor.grad) is None:
+                tensor._grad = gradient
+            else:
+                with grad_mode(create_graph):
+                    tensor._grad = total + gradient if create_graph or total.requires_grad else total.add_(gradient)
     for observe in after_backward:
         observe(receivers.values())
 

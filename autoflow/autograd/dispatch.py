@@ -21,9 +21,9 @@ from autoflow.core.state import local
 from autoflow.core.storage import Holder, Number, Snapshot, shifted
 from autoflow.core.tensor import Origin, Proxy, Tensor, wrap
 
-_calls: BoundedCache[Hashable, Call] = BoundedCache(20_000)
+_calls: BoundedCache[Hashable, Call] = BoundedCache(4000)
 dtypes.dependent_caches.append(_calls)
-_views: BoundedCache[Hashable, Call] = BoundedCache(20_000)
+_views: BoundedCache[Hashable, Call] = BoundedCache(10_000)
 _ABSENT = Number(0)
 
 

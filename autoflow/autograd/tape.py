@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,15 +11,18 @@ from autoflow.autograd.dispatch import remember
 from autoflow.autograd.modes import grad_mode
 from autoflow.autograd.node import GraphNode
 from autoflow.autograd.walk import Route, restore_saved, saved_holders, saved_specs
-from autoflow.compiler.caching import BoundedCache
+from autoflow.compiler.caching import PLAN_WEIGHT, BoundedCache
 from autoflow.compiler.execution import Tiered, execute
 from autoflow.compiler.tracing import trace
 from autoflow.core.op import Call, Op
 from autoflow.core.spec import Spec
 from autoflow.core.state import State
-from autoflow.core.storage import Holder
+from autoflow.core.storage import Holder, Number
 from autoflow.core.tensor import Tensor, wrap
 
+_FREED = (Number(0), None)
+_NEVER = itertools.repeat(False)
+_state = operator.attrgetter("version", "shared")
 _START = Call(Op("start"), (), (), ())
 """The call of a node whose edges are a tape's roots."""
 
@@ -75,7 +79,7 @@ class Tape:
         for seed in seeds:
             key.append(seed if seed is None else seed._spec)
         call, savers, reached = _passes.get(tuple(key)) or _passes.store(
-            tuple(key), self._trace(seeds, targets), len(key)
+            tuple(key), self._trace(seeds, targets), len(key) + PLAN_WEIGHT
         )
         operands = [seed for seed in seeds if seed is not None]
         holders: list[Holder] = []
@@ -83,8 +87,7 @@ class Tape:
             with grad_mode(True):
                 operands[:0] = [tensor for number in savers for tensor in restore_saved(nodes[number]).values()]
         else:
-            for number in savers:
-                holders += saved_holders(nodes[number])
+            holders = self._saved(savers)
         shared = False
         for operand in operands:
             holders.append(operand._data)
@@ -97,6 +100,16 @@ class Tape:
             for number in savers:
                 nodes[number].saved = None
         return dict(zip(map(nodes.__getitem__, reached), gradients))  # noqa: B905
+
+    def _saved(self, savers: Sequence[int]) -> list[Holder]:
+        """`saved_holders` of several nodes, which has nothing to add unless one of them has changed."""
+        saved: list[Any] = []
+        for number in savers:
+            saved += self.nodes[number].saved or _FREED
+        holders = saved[::2]
+        if [*map(_state, holders)] == [*zip(saved[1::2], _NEVER)]:  # noqa: B905
+            return holders
+        return [holder for number in savers for holder in saved_holders(self.nodes[number])]
 
     def _skeleton(self) -> dict[GraphNode | None, Any]:
         """A copy of each node without its values, which a cached pass may keep."""

@@ -8,6 +8,9 @@ from typing import TypeVar
 Key = TypeVar("Key")
 Value = TypeVar("Value")
 
+PLAN_WEIGHT = 800
+"""Where plans are weighed by their operands: what even the smallest counts as."""
+
 
 class BoundedCache(dict[Key, Value]):
     """A dict that forgets its older half when its entries' total weight passes `limit`."""

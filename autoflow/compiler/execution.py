@@ -31,12 +31,7 @@ def execute(call: Call, holders: list[Holder], state: State, shared: bool) -> No
     if shared and not _prepare_shared(call, holders, state):
         recording = None
     for index in call.writes:
-        target = holders[index]
-        if type(target) is not Storage:
-            target = target.root
-        target.version += 1
-        if recording is not None and target.address is not None:
-            recording.written.add(target)
+        holders[index].version += 1
     if recording is None:
         for spec in call.outputs:
             holders.append(Storage().allocate(spec.capacity))

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Container, Iterator, Sequence
 
-from autoflow.compiler.nests import Access, Nest
+from autoflow.compiler.nests import Access, Nest, Statement
 from autoflow.core import dtypes, ir
 from autoflow.core.dtypes import DType
 from autoflow.kernels import loader, loop_body
 from autoflow.kernels.lanes import Lanes
-from autoflow.kernels.loop_body import Body, Operand, Reducer, Store, Term
+from autoflow.kernels.loop_body import Body, Operand, Store, Term
 
 _BLOCK_ELEMENTS = 8192
 _ROWS_PER_TOTAL = 128
@@ -30,6 +30,12 @@ def _block(size: int, most: int, multiple: int) -> int:
 
 def _converted(x: Lanes) -> Lanes:
     return x
+
+
+def _totalled_as(loop: ir.Loop) -> DType:
+    """float32 is totalled in float64. The order, which depends on what was fused, then almost never shows."""
+    rounds = loop.reducer is not None and loop.reducer.rounds and loop.out.dtype is dtypes.float32
+    return dtypes.float64 if rounds else loop.out.dtype
 
 
 def _loads(nest: Nest) -> Iterator[ir.Buffer]:
@@ -66,25 +72,26 @@ class _Lowering:
         self.terms: dict[Term, int] = {}
         self.follow_ups: list[ir.Launch] = []
 
-        values: dict[Access, int] = {}
-        reducers: dict[Access, Reducer | None] = {}
-        for loop, out, inputs in nest.statements:
-            for access in inputs:
-                if access not in values:
-                    values[access] = self._term(Term(access.dtype.numpy, self._operand(access)))
-            arguments = tuple(self._cast(values[a], dtype) for a, dtype in zip(inputs, loop.casts, strict=True))
-            value = (
-                self._term(Term(out.dtype.numpy, formula=loop.formula, inputs=arguments))
-                if loop.formula
-                else arguments[0]
-            )
-            value = self._cast(value, out.dtype)
-            if loop.reducer and not self._strides(out)[-1]:
-                value = self._term(Term(out.dtype.numpy, reducer=loop.reducer, inputs=(value,)))
-            values[out], reducers[out] = value, loop.reducer
-        kept = [out for out in reducers if out.buffer.slot is not None or out.buffer in loaded]
-        stores = tuple(self._store(out, values[out], reducers[out]) for out in kept)
+        self.values: dict[Access, int] = {}
+        results = {statement.out: self._evaluate(statement) for statement in nest.statements}
+        kept = [out for out in results if out.buffer.slot is not None or out.buffer in loaded]
+        stores = tuple(self._store(out, *results[out]) for out in kept)
         self.launches = [self._launch(stores), *self.follow_ups] if stores else []
+
+    def _evaluate(self, statement: Statement) -> tuple[ir.Loop, int]:
+        """Add a statement's terms. Return its loop, and the term to store."""
+        loop, out, inputs = statement
+        for access in inputs:
+            if access not in self.values:
+                self.values[access] = self._term(Term(access.dtype.numpy, self._operand(access)))
+        arguments = tuple(self._cast(self.values[a], dtype) for a, dtype in zip(inputs, loop.casts, strict=True))
+        value = self._term(Term(out.dtype.numpy, None, loop.formula, None, arguments)) if loop.formula else arguments[0]
+        dtype = _totalled_as(loop)
+        value = self._cast(value, dtype)
+        if loop.reducer and not self._strides(out)[-1]:
+            value = self._term(Term(dtype.numpy, reducer=loop.reducer, inputs=(value,)))
+        self.values[out] = self._cast(value, out.dtype)
+        return loop, value
 
     def _strides(self, access: Access) -> list[int]:
         strides = access.strides(self.sizes)
@@ -135,7 +142,8 @@ class _Lowering:
         self.strides.append([stride * dtype.itemsize for stride in strides])
         return len(self.operands) - 1
 
-    def _store(self, out: Access, value: int, reducer: Reducer | None) -> Store:
+    def _store(self, out: Access, loop: ir.Loop, value: int) -> Store:
+        reducer, dtype = loop.reducer, _totalled_as(loop)
         if reducer is None:
             return Store(self._operand(out), value)
         *outer, down, across = self._strides(out)
@@ -144,13 +152,12 @@ class _Lowering:
         if all(stride or size == 1 for size, stride in zip(shape, final.strides, strict=True)):
             return Store(self._operand(out), value, reducer if across else None)
         # Each block stores its own totals, and a further nest combines them.
-        partial = ir.Builder().temporary(shape, out.dtype)
+        partial = ir.Builder().temporary(shape, dtype)
         *outer, step, _ = partial.strides
         inner = [step, self.block_columns, 0, 1] if across else [step * self.block_rows, 1, step, 0]
-        last = next(s.loop for s in self.nest.statements if s.out == out)
-        rest = ir.Loop(shape, final, None, [partial], [out.dtype], reducer, 1, last.label, last.position)
+        rest = ir.Loop(shape, final, None, [partial], [dtype], reducer, 1, loop.label, loop.position)
         self.follow_ups += _Lowering(Nest.of(rest), [out.buffer]).launches
-        operand = self._operand(Access(partial.buffer, 0, out.dtype, ()), [*outer, *inner])
+        operand = self._operand(Access(partial.buffer, 0, dtype, ()), [*outer, *inner])
         return Store(operand, value, reducer if across else None)
 
     def _launch(self, stores: tuple[Store, ...]) -> ir.Launch:

@@ -18,6 +18,8 @@ _PANELS_BYTES = 128 << 10
 """The packed part of `b` that is swept for each row of tiles; it should sit in the second-level cache."""
 _PACKED_TILES = 16
 """How many tiles' rows of `a` make one item of packing."""
+_TINY_ELEMENTS = 1024
+"""So little of `b` is quicker to pack again than to fetch from another core."""
 _CROWDED_BYTES = 256
 _OPERATIONS_PER_NANOSECOND = 6
 _SMALLEST_ITEM_NANOSECONDS = 6000
@@ -189,7 +191,7 @@ class _Product:
             c_batch = _group(partials, [*(axis + 1 for axis in axes.batch), 0], (self.splits, *self.shape))
         a, (a_batch, a_rows, a_depth) = self._left()
         b_batch, b_depth, b_columns = self._groups(b, axes.batch, axes.depth, axes.columns)
-        if is_packed := self.bands > 2 or self.is_reused:
+        if is_packed := (self.bands > 2 or self.is_reused) and self.depth * self.columns > _TINY_ELEMENTS:
             b = self._packed(b, axes.columns, self.block_columns, self.width, self.block_depth * self.width)
             b_batch = (1, self.batch, b.strides[0])
         builder.launch(

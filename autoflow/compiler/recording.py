@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
+import _thread
 import itertools
 import operator
 import sys
-import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from autoflow.compiler.caching import BoundedCache
+from autoflow.compiler.caching import PLAN_WEIGHT, BoundedCache
 from autoflow.compiler.execution import Tiered
 from autoflow.compiler.explaining import Flush, user_line
 from autoflow.compiler.program import Program
 from autoflow.core.op import Call
 from autoflow.core.state import local
-from autoflow.core.storage import Holder, Window
+from autoflow.core.storage import Holder, Storage, Window
 
 _MOST_CACHED_OPERANDS = 200_000
 _MOST_VARIANTS = 8
 _MOST_LOGGED = 64
-(_UNHELD,) = map(sys.getrefcount, [object()])
+_UNHELD = itertools.repeat(*map(sys.getrefcount, [object()]))
 """What `map` sees as the reference count of an object that only its list refers to."""
 
 
@@ -36,6 +36,7 @@ class _Sequence:
         self.results = list(self.program.makers)
         self.given = sorted(set(wiring) - set(self.results))
         self.pick_given, self.pick_results = _getter(self.given), _getter(self.results)
+        self.written = [index for index, cell in enumerate(self.given) if cell in self.program.written]
         self.variants: BoundedCache[tuple[bool, ...], tuple[Tiered, list[int]]] = BoundedCache(_MOST_VARIANTS)
 
     def variant(self, held: tuple[bool, ...]) -> tuple[Tiered, list[int]]:
@@ -45,6 +46,13 @@ class _Sequence:
 
 
 _sequences: BoundedCache[Hashable, _Sequence] = BoundedCache(_MOST_CACHED_OPERANDS)
+
+
+Entries = Sequence[tuple[Call, list[Holder]]]
+
+
+def _written(entries: Entries) -> set[Holder]:
+    return {holders[index].root for call, holders in entries for index in call.writes}
 
 
 def _open_windows(operands: list[Holder], written: set[Holder]) -> tuple[tuple[int, int], ...]:
@@ -60,29 +68,50 @@ def _open_windows(operands: list[Holder], written: set[Holder]) -> tuple[tuple[i
     return tuple(offsets)
 
 
+def _sequence_of(entries: Entries) -> tuple[_Sequence, list[Holder]]:
+    """The sequence that some calls make, and all their holders in a row."""
+    calls, operands, offsets = [], [], ()
+    for call, holders in entries:
+        calls.append(call)
+        operands += holders
+    if Window in set(map(type, operands)):
+        offsets = _open_windows(operands, _written(entries))  # type: ignore[assignment]
+    wiring = tuple(map({}.setdefault, operands, itertools.count()))  # type: ignore[var-annotated]
+    key = (wiring, offsets, *calls)
+    sequence = _sequences.get(key)
+    if sequence is None:
+        sequence = _sequences.store(key, _Sequence(calls, wiring, dict(offsets)), len(wiring) + PLAN_WEIGHT)
+    return sequence, operands
+
+
 class Recording:
     """The calls that a thread has deferred. Only that thread adds to them, but any thread may run them."""
 
-    __slots__ = ("_error", "_lock", "_log", "_running", "entries", "written")
+    __slots__ = ("_error", "_lock", "_log", "_running", "entries")
 
     def __init__(self, log: list[Flush]) -> None:
         self.entries: list[tuple[Call, list[Holder]]] = []
-        self.written: set[Holder] = set()
         self._log = log
-        log.clear()
-        self._lock = threading.RLock()
-        self._running: list[Holder] | None = None
-        """While the calls run: the results that have been given memory."""
+        self._lock = _thread.RLock()
+        self._running: tuple[_Sequence, list[Holder], list[Holder]] | None = None
+        """While calls run: their sequence, the holders that it was given, and the results that are kept."""
         self._error: Exception | None = None
+        log.clear()
 
     def conflicts(self, read: Sequence[Holder], written: Sequence[Holder]) -> bool:
+        """Whether another thread must wait for these calls before it reads some holders and writes others."""
         roots, targets = {holder.root for holder in read}, {holder.root for holder in written}
-        if not roots.isdisjoint(self.written) or any(root.address is None for root in roots):
+        if any(root.address is None for root in roots):
             return True
         entries, running = self.entries.copy(), self._running
-        if running is not None and (targets or not roots.isdisjoint(running)):
-            return True
-        return bool(targets) and any(holder.root in targets for _, holders in entries for holder in holders)
+        changed, used = _written(entries), [holders for _, holders in entries]
+        if running is not None:
+            sequence, given, kept = running
+            changed.update(kept, (given[index] for index in sequence.written))
+            used.append(given)
+        return not changed.isdisjoint(roots) or (
+            bool(targets) and any(h.root in targets for h in itertools.chain(*used))
+        )
 
     def flush_for_another(self) -> None:
         """A fault belongs to the thread that deferred the call, which finds it at its own next flush."""
@@ -103,35 +132,28 @@ class Recording:
                 self.entries.clear()
                 raise error
             if self.entries:
-                self._running = []
                 try:
-                    runner = self._run(*self._take(), self._running)
-                    if len(self._log) < _MOST_LOGGED:
-                        self._log.append((runner, None if is_last else user_line()))
+                    runner = self._run(*self._take())
                 finally:
                     self._running = None
-                if not self.entries and local.state.recording is self:
-                    self.written.clear()
+                if len(self._log) < _MOST_LOGGED:
+                    self._log.append((runner, None if is_last else user_line()))
 
-    def _take(self) -> tuple[_Sequence, list[Holder], list[Holder]]:
-        """Remove the calls. Return their sequence, the holders that it is given, and those that it makes."""
-        calls, holders = zip(*self.entries.copy())  # noqa: B905
-        del self.entries[: len(calls)]
-        operands = [*itertools.chain(*holders)]
-        offsets = _open_windows(operands, self.written) if Window in map(type, operands) else ()
-        wiring = tuple(map({}.setdefault, operands, itertools.count()))  # type: ignore[var-annotated]
-        key = (calls, wiring, offsets)
-        sequence = _sequences.get(key) or _sequences.store(key, _Sequence(calls, wiring, dict(offsets)), len(wiring))
-        return sequence, [*sequence.pick_given(operands)], [*sequence.pick_results(operands)]
+    def _take(self) -> tuple[_Sequence, list[Holder], list[Holder], list[Holder]]:
+        """Remove the calls. Return what `_running` now holds, and all the results."""
+        entries = self.entries.copy()
+        sequence, operands = _sequence_of(entries)
+        self._running = running = (sequence, [*sequence.pick_given(operands)], [])
+        del self.entries[: len(entries)]
+        return *running, [*sequence.pick_results(operands)]
 
-    def _run(self, sequence: _Sequence, given: list[Holder], results: list[Holder], kept: list[Holder]) -> Tiered:
-        held = tuple(map(_UNHELD.__lt__, map(sys.getrefcount, results)))
+    @staticmethod
+    def _run(sequence: _Sequence, given: list[Holder], kept: list[Holder], results: list[Holder]) -> Tiered:
+        held = tuple(map(operator.gt, map(sys.getrefcount, results), _UNHELD))
         runner, capacities = sequence.variants.get(held) or sequence.variant(held)
         kept += itertools.compress(results, held)
         try:
-            for storage, capacity in zip(kept, capacities):  # noqa: B905
-                storage.allocate(capacity)
-            (runner.plan or runner).run(given + kept, local.state)
+            (runner.plan or runner).run([*given, *map(Storage.allocate, kept, capacities)], local.state)
         except BaseException as error:
             reached = getattr(error, "position", 0)
             for cell, storage in zip(runner.ports[len(given) :], kept, strict=True):

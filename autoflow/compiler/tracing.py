@@ -17,7 +17,6 @@ class _Trace:
     def __init__(self, op: Op) -> None:
         self.op = op
         self.entries: list[tuple[Call, list[Holder]]] = []
-        self.written: set[Holder] = set()
 
     def flush(self) -> None:
         if self.entries:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -10,8 +11,6 @@ from typing import Any, Protocol
 class Recorder(Protocol):
     entries: list[tuple[Any, list[Any]]]
     """Each deferred call, with its holders."""
-    written: set[Any]
-    """The storages that have values, and that those calls overwrite."""
 
     def flush(self) -> None: ...
 
@@ -41,6 +40,14 @@ local = _Local()
 
 deferring: list[Any] = []
 """The recording of every thread that is inside a `jit` call."""
+
+
+def _forget_other_threads() -> None:
+    deferring[:] = [recording for recording in deferring if recording is local.state.recording]
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_other_threads)
 
 
 def wait_for_others(own: Recorder | None, read: Sequence[Any], written: Sequence[Any] = ()) -> None:

@@ -138,6 +138,10 @@ class Window:
     def version(self) -> int:
         return self.root.version
 
+    @version.setter
+    def version(self, version: int) -> None:
+        self.root.version = version
+
     @property
     def shared(self) -> bool:
         return self.root.shared

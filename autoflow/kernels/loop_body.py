@@ -46,6 +46,8 @@ class Access(enum.Enum):
 class Reducer(NamedTuple):
     combine: Formula
     identity: Callable[[np.dtype], float]
+    rounds: bool = False
+    """Whether the order of combining shows in the result."""
 
 
 class Operand(NamedTuple):
@@ -205,7 +207,7 @@ class _BodyEmitter:
 
     def _sweep(self, number: int, computed: list[int], later: set[int], stores: list[Store]) -> None:
         emitter, totals = self.emitter, self._totals(number)
-        unroll = 4 if totals and len(computed) <= 4 and not stores else 1  # hides the latency of combining
+        unroll = 2 if totals and len(computed) <= 4 and not stores else 1  # hides the latency of combining
         partials = {i: [Variable(self._identity(self.terms[i])) for _ in range(unroll)] for i in totals}
         fresh = [i for i in computed if i in later and i not in self.stashed and self.terms[i].operand is None]
         stash = {i: self._scratch_row() for i in fresh}
@@ -251,7 +253,7 @@ class _BodyEmitter:
         return total.shuffle([0] * total.count)
 
     def _total_at(self, store: Store, column: ir.Value) -> tuple[ir.Value, np.dtype]:
-        dtype = self.operands[store.operand].dtype
+        dtype = self.terms[store.term].dtype
         return self.emitter.at(self.totals[store], column, dtype.itemsize), dtype
 
     def _clear_totals(self, column: ir.Value, *_: object) -> None:

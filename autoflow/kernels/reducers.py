@@ -13,7 +13,7 @@ def _multiply(a: Lanes, b: Lanes) -> Lanes:
     return a * b
 
 
-SUM = Reducer(_add, lambda _: 0)
-PRODUCT = Reducer(_multiply, lambda _: 1)
+SUM = Reducer(_add, lambda _: 0, rounds=True)
+PRODUCT = Reducer(_multiply, lambda _: 1, rounds=True)
 MAX = Reducer(lanes.maximum, lanes.lowest)
 MIN = Reducer(lanes.minimum, lanes.highest)
