@@ -78,8 +78,7 @@ class _Detector(Interceptor):
         if op.offset is not None or not self.checks:
             return super().intercept(op, operands, params)
         was_clean = not any(map(_has_nan, operands))
-        with self.stepping_aside():
-            returned = apply(op, operands, params)
+        returned = self.aside(apply, op, operands, params)
         results = [returned] if isinstance(returned, Tensor) else list(returned)
         watch(results)
         # A gradient rule may make a NaN only to discard it, so there it is the rule's result that counts.

@@ -14,10 +14,11 @@ import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn, Self
 
-from autoflow.autograd.dispatch import apply, apply_view, as_operand, remember
+from autoflow.autograd.dispatch import apply, as_operand, remember
+from autoflow.autograd.interception import apply_any
 from autoflow.autograd.node import GraphNode, node_of
 from autoflow.autograd.rules import Custom, saved_positions
-from autoflow.autograd.walk import Boxed, differentiate, differentiate_definition
+from autoflow.autograd.walk import Boxed, differentiate, differentiate_definition, plain_zeros
 from autoflow.compiler.caching import BoundedCache
 from autoflow.core import dtypes
 from autoflow.core.op import Call, Op
@@ -51,11 +52,16 @@ class Level:
         self.size, self.number, self.is_open = size, 0, False
 
     def __enter__(self) -> Self:
-        self.number, self.is_open = next(Level._numbers), True
+        self.number, self.is_open = Level.now(), True
         return self
 
     def __exit__(self, *_: object) -> None:
         self.is_open = False
+
+    @staticmethod
+    def now() -> int:
+        """A number above those of all the levels so far, and below those of all later ones."""
+        return next(Level._numbers)
 
     def again(self) -> Self:
         """A level like this one, to open for the backward pass."""
@@ -133,21 +139,24 @@ class Batch(NamedTuple):
         """The op on other operands, and with some settings changed."""
         op = self.call.op
         params = tuple((op.settings(self.call.params) | changed).values()) if changed else self.call.params
-        return apply(op, operands, params) if op.offset is None else apply_view(op, operands[0], params)
+        return apply_any(op, operands, params)
 
     def _in_turn(self, operands: Sequence[Any]) -> Any:
         """The rule for an op that has none."""
         columns = [self.stacked(x).unbind() if self.maps(x) else [x] * self.size for x in operands]
         rows = [_listed(self.apply(*(column[index] for column in columns))) for index in range(self.size)]
         stacks = tuple(
-            Tensor._cat([row[index].unsqueeze(0) for row in rows])
-            if rows
-            else wrap(spec, None).new_zeros(0, *spec.shape)
+            joined([row[index].unsqueeze(0) for row in rows]) if rows else plain_zeros(spec, (0, *spec.shape))
             for index, spec in enumerate(self.call.outputs)
         )
         if self.call.op.offset is not None:
             _copied_views.add(stacks[0]._data.root)
         return stacks[0] if self.call.single else stacks
+
+
+def joined(pieces: Sequence[Tensor]) -> Tensor:
+    """`cat`, which lies above this layer."""
+    return pieces[0]._cat(pieces)
 
 
 def _listed(results: Any) -> Sequence[Tensor]:

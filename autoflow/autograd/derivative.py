@@ -7,13 +7,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
-from autoflow.autograd.batching import Level, is_symbolic
+from autoflow.autograd.batching import Level, is_symbolic, joined
 from autoflow.autograd.differentiate import grad
 from autoflow.autograd.function import setting, transposing
 from autoflow.autograd.modes import grad_mode, is_grad_enabled
 from autoflow.autograd.node import GraphNode, node_of
-from autoflow.autograd.walk import ALIAS, alias
-from autoflow.core import dtypes
+from autoflow.autograd.walk import ALIAS, alias, plain_zeros
 from autoflow.core.tensor import Tensor
 
 Maybe = Sequence[Tensor | None]
@@ -47,11 +46,7 @@ def pulled(outputs: Maybe, inputs: Sequence[Tensor], seeds: Maybe, *, retain: bo
 
 
 def filled(values: Maybe, models: Sequence[Tensor]) -> list[Tensor]:
-    return [_zeros_like(model) if value is None else value for value, model in zip(values, models, strict=True)]
-
-
-def _zeros_like(x: Tensor) -> Tensor:
-    return Tensor.new_zeros(x, x.shape)
+    return [plain_zeros(model._spec) if value is None else value for value, model in zip(values, models, strict=True)]
 
 
 def require_matching(op: str, role: str, vectors: Sequence[Any], models: Sequence[Tensor]) -> None:
@@ -100,7 +95,7 @@ class Derivative:
     @functools.cached_property
     def _transposed(self) -> tuple[list[Tensor], Maybe]:
         """Seeds, and their gradients. Those are linear in them, so differentiating that gives the Jacobian itself."""
-        seeds = [alias(_zeros_like(y)) for y in self.outputs]
+        seeds = [alias(plain_zeros(y._spec)) for y in self.outputs]
         self._own.update(seed._node for seed in seeds)
         with setting(transposing, True):
             return seeds, pulled(self.outputs, self.inputs, seeds, retain=True, create=True)
@@ -133,7 +128,7 @@ class Derivative:
     ) -> list[Tensor | None]:
         """A linear map's results for each unit vector of one argument, with that argument's shape in front."""
         model, count = models[index], models[index].numel()
-        numbers = Tensor.new_ones(model, count, dtype=dtypes.int64).cumsum(0)
+        numbers = (plain_zeros(model._spec, (count,)).long() + 1).cumsum(0)
         chunks = []
         for chunk in numbers.split(chunk_size or max(count, 1)):
             units = (chunk.unsqueeze(1) == numbers).to(model.dtype).reshape(len(chunk), *model.shape)
@@ -142,14 +137,14 @@ class Derivative:
                 vectors[index] = units[0] if len(chunk) == 1 else level.batched(units)
                 chunks.append([x if x is None else level.stacked(x) for x in linear(vectors)])
         return [
-            None if parts[0] is None else Tensor._cat(parts).reshape((*model.shape, *parts[0].shape[1:]))
+            None if parts[0] is None else joined(parts).reshape((*model.shape, *parts[0].shape[1:]))
             for parts in zip(*chunks, strict=True)
         ]
 
     def filled_jacobian(self, blocks: Sequence[Maybe]) -> list[list[Tensor]]:
         return [
             [
-                Tensor.new_zeros(x, (*y.shape, *x.shape)) if block is None else block
+                plain_zeros(x._spec, (*y.shape, *x.shape)) if block is None else block
                 for block, x in zip(row, self.inputs, strict=True)
             ]
             for row, y in zip(blocks, self.outputs, strict=True)

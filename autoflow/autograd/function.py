@@ -13,10 +13,10 @@ from autoflow.autograd import anomaly
 from autoflow.autograd.batching import Level, innermost, is_symbolic, record_everywhere
 from autoflow.autograd.modes import grad_mode, is_grad_enabled
 from autoflow.autograd.rules import Custom
-from autoflow.autograd.walk import PYTHON
+from autoflow.autograd.walk import PYTHON, plain_zeros
 from autoflow.core.op import Call
 from autoflow.core.spec import Spec
-from autoflow.core.tensor import Tensor, wrap
+from autoflow.core.tensor import Tensor
 
 Backward = Callable[[Sequence[Tensor | None], Mapping[int, Tensor], Sequence[bool]], Sequence[Tensor | None]]
 """Given the results' gradients, the kept tensors by position, and which operands need one: their gradients."""
@@ -146,7 +146,7 @@ class FunctionCtx:
 
     def _filled(self, values: Sequence[Any], specs: Sequence[Spec | None]) -> list[Any]:
         return [
-            _zeros(spec) if value is None and spec is not None and self._materializes else value
+            plain_zeros(spec) if value is None and spec is not None and self._materializes else value
             for value, spec in zip(values, specs, strict=True)
         ]
 
@@ -156,10 +156,6 @@ def _saveable(op: str, values: tuple[Any, ...]) -> tuple[Any, ...]:
         if value is not None and not isinstance(value, Tensor):
             raise TypeError(f"{op}: expected tensors, got {type(value).__name__}: set it as an attribute of ctx")
     return values
-
-
-def _zeros(spec: Spec) -> Tensor:
-    return wrap(spec, None).new_zeros(spec.shape)
 
 
 def _specs(values: Sequence[Any]) -> list[Spec | None]:
@@ -227,7 +223,7 @@ class _Application(NamedTuple):
                 results = _as_tuple(self.function.jvp(self.ctx, *given))
             return [results[index] for index in self.tracked]
 
-        operands, zeros = [*gradients, *saved.values()], [*map(_zeros, wanted.values())]
+        operands, zeros = [*gradients, *saved.values()], [*map(plain_zeros, wanted.values())]
         stand_ins = with_backward(self.function.__name__, operands, zeros, forward, [*positions.values()])
         return [*map(dict(zip(wanted, stand_ins, strict=True)).get, range(len(self.inputs)))]
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+from autoflow.autograd.dispatch import apply, apply_view
 from autoflow.core.op import Op
 from autoflow.core.state import local
 
@@ -27,12 +27,16 @@ class Interceptor:
         """The op's result, or None to let it run as usual."""
         return None if self.outer is None else self.outer.intercept(op, operands, params)
 
-    @contextlib.contextmanager
-    def stepping_aside(self) -> Iterator[None]:
-        """Inside, only the interceptors outside this one see ops."""
+    def aside(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call a function whose ops only the interceptors outside this one see."""
         state = local.state
         innermost, state.interceptor = state.interceptor, self.outer
         try:
-            yield
+            return function(*args)
         finally:
             state.interceptor = innermost
+
+
+def apply_any(op: Op, operands: Sequence[Any], params: tuple[Any, ...]) -> Any:
+    """Apply a primitive, a composite or a view."""
+    return apply(op, operands, params) if op.offset is None else apply_view(op, operands[0], params)

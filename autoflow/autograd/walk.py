@@ -50,6 +50,11 @@ def tensor_over(spec: Spec, holder: Holder) -> Tensor:
     return holder.tensor() if isinstance(holder, Boxed) else wrap(spec, holder)
 
 
+def plain_zeros(spec: Spec, shape: Sequence[int] | None = None) -> Tensor:
+    """Zeros of a spec's dtype, and by default of its shape, which all the samples of any `vmap` share."""
+    return wrap(spec, None).new_zeros(spec.shape if shape is None else shape)
+
+
 def alias_node(spec: Spec, outer: GraphNode | None) -> GraphNode:
     return GraphNode(_alias_call(spec), () if outer is None else (outer,))
 

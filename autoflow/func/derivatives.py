@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from autoflow.autograd.derivative import Derivative, filled, require_matching
+from autoflow.autograd.walk import plain_zeros
 from autoflow.core.tensor import Tensor
 from autoflow.func.containers import leaves, mapped, matched, outline, refilled
 
@@ -62,7 +63,7 @@ def _gradient(op: str, derivative: _Nested) -> Any:
     if derivative.range is not ... or derivative.outputs[0].ndim:
         got = refilled(derivative.range, (y._spec for y in derivative.outputs))
         raise RuntimeError(f"{op}: the function must return one 0-d tensor, got {got}: reduce it, or use jacrev")
-    seed = Tensor.new_ones(derivative.outputs[0], ())
+    seed = plain_zeros(derivative.outputs[0]._spec) + 1.0
     return refilled(derivative.domain, filled(derivative.pull([seed], retain=False), derivative.inputs))
 
 

@@ -45,8 +45,7 @@ class _Mapping(Level, Interceptor):
                 return op.definition(*tensors, **op.settings(params))
         if self.randomness == "same":
             return super().intercept(op, operands, params)
-        with self.stepping_aside():
-            return run_batched(self, op, operands, params)
+        return self.aside(run_batched, self, op, operands, params)
 
 
 def _stacks(args: tuple[Any, ...], in_dims: Any) -> dict[int, Tensor]:
@@ -106,7 +105,8 @@ def vmap(
         stacks = _stacks(args, in_dims)
         if chunk_size is None:
             return run(stacks, args, kwargs)[0]
-        chunks, replay = [], RandomReplay()
+        chunks: list[list[Any]] = []
+        replay = RandomReplay()
         for parts in zip(*(stack.split(chunk_size) for stack in stacks.values()), strict=True):
             with replay.again() if chunks and randomness == "same" else replay:
                 results, dims = run(dict(zip(stacks, parts, strict=True)), args, kwargs)

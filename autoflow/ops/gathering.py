@@ -44,7 +44,7 @@ def _infer_take(x: Spec, indices: Spec, *, axis: int) -> Spec:
 def _lower_take(builder: ir.Builder, out: View, x: View, indices: View, *, axis: int) -> None:
     x = x if _around(x, axis) else builder.dense(x)
     items, inner = math.prod(out.shape[: axis + 1]), math.prod(out.shape[axis + 1 :])
-    arguments = (x, builder.dense(indices), indices.numel, inner, *(_around(x, axis) or ()))
+    arguments: tuple[ir.Argument, ...] = (x, builder.dense(indices), indices.numel, inner, *(_around(x, axis) or ()))
     builder.launch("indexing.take", _SAME_SIZE[x.dtype.itemsize], items, items * (2 + inner / 4), [out], *arguments)
 
 

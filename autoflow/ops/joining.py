@@ -7,13 +7,14 @@ import itertools
 import operator
 from collections.abc import Sequence
 
+from autoflow.autograd.batching import Batched, is_symbolic
 from autoflow.autograd.dispatch import apply, call_for
 from autoflow.autograd.node import GraphNode, node_of, pick
 from autoflow.core import dtypes, ir
 from autoflow.core.op import Op
 from autoflow.core.sizes import Shape, as_shape, axis_of, differ, known, replaced
 from autoflow.core.spec import Spec, dense
-from autoflow.core.tensor import Proxy, Tensor
+from autoflow.core.tensor import Tensor
 from autoflow.ops.batching import with_leading_axis
 from autoflow.ops.views import reshape, sliced, unsqueeze
 
@@ -107,12 +108,21 @@ def split(
         raise RuntimeError(f"split: pieces of {wanted} do not make up dimension {dim} of {tuple(tensor.shape)}")
     starts = itertools.accumulate(lengths, initial=0)
     pieces = tuple(sliced(tensor, axis, start, length) for start, length in zip(starts, lengths, strict=False))
-    if pieces and pieces[0]._node is not None and not isinstance(pieces[0], Proxy):
-        # One node for all pieces joins their gradients once, where a node each would pad each to the whole.
-        maker = GraphNode(call_for(_split, (tensor._spec,), (axis, lengths)), (node_of(tensor),))
-        for index, piece in enumerate(pieces):
-            piece._node = pick(maker, index, piece)
+    if pieces and not is_symbolic(tensor):
+        _share_a_node(tensor, pieces, axis, lengths)
     return pieces
+
+
+def _share_a_node(whole: Tensor, pieces: Sequence[Tensor], axis: int, lengths: Shape) -> None:
+    """One node for all the pieces joins their gradients once, where a node each would pad each to the whole."""
+    if pieces[0]._node is None:
+        return
+    maker = GraphNode(call_for(_split, (whole._spec,), (axis, lengths)), (node_of(whole),))
+    for index, piece in enumerate(pieces):
+        piece._node = pick(maker, index, piece)
+    if isinstance(whole, Batched):
+        maker.hooks = {}
+        _share_a_node(whole._data.stack, [piece._data.stack for piece in pieces], axis + 1, lengths)
 
 
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:

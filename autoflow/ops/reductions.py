@@ -183,9 +183,8 @@ def var_mean(
     input: Tensor, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, *, correction: float | None = None
 ) -> tuple[Tensor, Tensor]:
     """The variance and the mean. The sum of squares is divided by the count less `correction`, 1 by default."""
-    if isinstance(dim, bool):
-        dim, unbiased = None, dim
-    axes = axes_of("var", dim, input.ndim)
+    unbiased = dim if isinstance(dim, bool) else unbiased
+    axes = axes_of("var", None if isinstance(dim, bool) else dim, input.ndim)
     variance, centre = apply(_moments, (input,), (axes, int(unbiased) if correction is None else correction))
     shape = _kept(input.shape, axes, keepdim)
     return (variance, centre) if keepdim else (variance.reshape(shape), centre.reshape(shape))

@@ -200,4 +200,3 @@ def zero_(self: Tensor) -> Tensor:
 
 
 MEMBERS = {"_cat": staticmethod(cat), **{method.__name__: method for method in (copy_, fill_, zero_)}}
-"""`_cat` is for autograd, which lies below the ops."""

@@ -4,45 +4,57 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from autoflow.autograd.batching import Batched, is_symbolic
+from autoflow.autograd.batching import Level, innermost, is_symbolic
 from autoflow.autograd.derivative import ends, nested, pulled
 from autoflow.autograd.function import setting, with_backward
-from autoflow.autograd.interception import Interceptor
+from autoflow.autograd.interception import Interceptor, apply_any
 from autoflow.autograd.modes import grad_mode, is_grad_enabled
-from autoflow.autograd.node import LEAF
+from autoflow.autograd.node import LEAF, GraphNode
 from autoflow.autograd.walk import alias, alias_node
 from autoflow.core.op import Op
+from autoflow.core.sizes import Shape
 from autoflow.core.tensor import Tensor
-from autoflow.func.containers import leaves, mapped, outline, refilled
+from autoflow.func.containers import leaves, mapped
 from autoflow.func.replay import RandomReplay
+
+_TENSOR = object()
 
 
 class _Reads(Interceptor):
-    """Finds the tensors with history that a function uses, such as its Module's parameters."""
+    """Finds the tensors with history that a function uses but did not make, such as its Module's parameters."""
 
-    def __init__(self) -> None:
+    def __init__(self, arguments: Iterable[Tensor]) -> None:
         self.tensors: dict[Tensor, None] = {}
+        self._made = weakref.WeakValueDictionary({id(x): x for x in arguments})
+        self._start = Level.now()
 
     def note(self, values: Iterable[Any]) -> None:
         for value in values:
-            if isinstance(value, Tensor) and value.requires_grad:
+            if isinstance(value, Tensor) and id(value) not in self._made and value.requires_grad:
                 self.tensors[value] = None
 
     def intercept(self, op: Op, operands: Sequence[Any], params: tuple[Any, ...]) -> Any:
+        level = innermost(operands)
+        if level is not None and level.number > self._start:
+            return super().intercept(op, operands, params)  # the ops on its stacks come next
         self.note(operands)
-        return super().intercept(op, operands, params)
+        results = self.aside(apply_any, op, operands, params)
+        for result in (results,) if isinstance(results, Tensor) else results:
+            self._made[id(result)] = result
+        return results
 
 
 @contextlib.contextmanager
-def _cut_off(tensors: Sequence[Tensor], sources: Sequence[Tensor]) -> Iterator[None]:
-    """Inside, each tensor has a new node at which a walk can stop, and which leads to its source's."""
+def _cut_off(tensors: Sequence[Tensor], parents: Sequence[GraphNode | None]) -> Iterator[None]:
+    """Inside, each tensor has a new node at which a walk can stop, and which leads to the given parent."""
     originals = [(x, x._node, x._origin) for x in tensors]
     try:
-        for x, source in zip(tensors, sources, strict=True):
-            x._node, x._origin = alias_node(x._spec, source._node), None
+        for x, parent in zip(tensors, parents, strict=True):
+            x._node, x._origin = alias_node(x._spec, parent), None
         yield
     finally:
         for x, node, origin in originals:
@@ -53,35 +65,40 @@ def _differentiable(results: Any) -> list[Tensor]:
     return [y for y in leaves(results) if isinstance(y, Tensor) and y.is_floating_point()]
 
 
-class _Recomputation:
-    """The backward pass. Its operands are the tensors among the arguments, and then the others that were read."""
+class _Invocation:
+    """A function, and all its arguments but the tensors."""
 
-    def __init__(self, function: Callable[..., Any], arguments: Any, read: Sequence[Tensor], replay: RandomReplay):
-        self.function, self.read, self.replay = function, read, replay
-        self.outline = outline(arguments)
-        self.constants = {i: leaf for i, leaf in enumerate(leaves(arguments)) if not isinstance(leaf, Tensor)}
-        self.count = len(leaves(arguments))
+    def __init__(self, function: Callable[..., Any], arguments: Any) -> None:
+        self._function = function
+        self._arguments = mapped(lambda leaf: _TENSOR if isinstance(leaf, Tensor) else leaf, arguments)
 
-    def _outputs(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+    def __call__(self, tensors: Sequence[Tensor]) -> Any:
         rest = iter(tensors)
-        given = (self.constants[i] if i in self.constants else next(rest) for i in range(self.count))
-        args, kwargs = refilled(self.outline, given)
-        with self.replay.again(), grad_mode(True), setting(nested, True):
-            return _differentiable(self.function(*args, **kwargs))
+        args, kwargs = mapped(lambda leaf: next(rest) if leaf is _TENSOR else leaf, self._arguments)
+        with grad_mode(True), setting(nested, True):
+            return self._function(*args, **kwargs)
+
+
+class _Recomputation(NamedTuple):
+    """The backward pass. Its operands are the tensors among the arguments, and then those that were `read`."""
+
+    invoke: _Invocation
+    read: Sequence[Tensor]
+    shapes: Sequence[Shape]
+    replay: RandomReplay
 
     def __call__(
         self, gradients: Sequence[Tensor | None], saved: Mapping[int, Tensor], needed: Sequence[bool]
     ) -> list[Tensor | None]:
-        create, count = is_grad_enabled(), self.count - len(self.constants)
-        tracked = [x.requires_grad for x in saved.values()]
-        sources = [x if create else x.detach() for x in saved.values()]
-        arguments = [alias(x) if is_tracked else x for x, is_tracked in zip(sources[:count], tracked, strict=False)]
-        with _cut_off(self.read, sources[count:]):
-            outputs, operands = self._outputs(arguments), [*arguments, *self.read]
-            strangers = ends(outputs, {x._node for x in operands})
-            if [y.shape for y, g in zip(outputs, gradients, strict=False) if g is not None] != [
-                g.shape for g in gradients if g is not None
-            ] or any(node.call.op is LEAF and node.reference() is not None for node in strangers):
+        create, sources, count = is_grad_enabled(), list(saved.values()), len(saved) - len(self.read)
+        # Copies, or a plan would see that the work repeats the forward pass's, and keep that pass's results.
+        arguments = [alias(x.clone()) if x.requires_grad else x.clone() for x in sources[:count]]
+        with _cut_off(self.read, [x._node if create else None for x in sources[count:]]):
+            with self.replay.again():
+                outputs = _differentiable(self.invoke(arguments))
+            operands = [*arguments, *self.read]
+            strangers = (node for node in ends(outputs, {x._node for x in operands}) if node.call.op is LEAF)
+            if [y.shape for y in outputs] != self.shapes or any(node.reference() is not None for node in strangers):
                 raise RuntimeError(
                     "checkpoint: the function used other parameters, or gave other shapes, when it ran again: "
                     "pass whatever changes before the backward pass as an argument"
@@ -103,19 +120,21 @@ def checkpoint(
     tensors = [leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, Tensor)]
     if not is_grad_enabled() or any(map(is_symbolic, tensors)):
         return function(*args, **kwargs)
-    versions, replay = [x.version for x in tensors], RandomReplay()
-    # Without their history, so that an argument which the function also reaches in another way counts as read.
-    args, kwargs = mapped(lambda leaf: leaf.detach() if isinstance(leaf, Tensor) else leaf, (args, kwargs))
-    with grad_mode(False), _Reads() as reads, replay if preserve_rng_state else contextlib.nullcontext():
-        results = function(*args, **kwargs)
+    invoke, versions, replay = _Invocation(function, (args, kwargs)), [x.version for x in tensors], RandomReplay()
+    # It runs with history, which lasts only for what it keeps elsewhere than in its results, such as an extra loss.
+    arguments = [alias(x) if x.requires_grad else x for x in tensors]
+    with _Reads(arguments) as reads, replay if preserve_rng_state else contextlib.nullcontext():
+        results = invoke(arguments)
     if versions != [x.version for x in tensors]:
         raise RuntimeError("checkpoint: the function overwrote an argument, so it cannot run again: clone() it first")
     outputs = _differentiable(results)
     reads.note(outputs)
-    read = [x for x in reads.tensors if not isinstance(x, Batched) or x._data.level.is_open]
-    backward, operands = _Recomputation(function, (args, kwargs), read, replay), [*tensors, *read]
-    made = iter(with_backward("checkpoint", operands, outputs, backward, range(len(operands))))
-    return mapped(lambda y: next(made) if _differentiable(y) else y, results)
+    backward = _Recomputation(invoke, [*reads.tensors], [y.shape for y in outputs], replay)
+    operands = [*tensors, *reads.tensors]
+    made = dict(
+        zip(outputs, with_backward("checkpoint", operands, outputs, backward, range(len(operands))), strict=True)
+    )
+    return mapped(lambda y: made[y] if _differentiable(y) and y.requires_grad else y, results)
 
 
 def _chained(functions: Iterable[Callable[[Any], Any]], input: Any) -> Any:

@@ -62,11 +62,26 @@ def test_it_composes_with_the_transforms():
         def loss(row):
             return call(model, row).square().sum()
 
-        inside = af.func.vmap(af.func.grad(loss), randomness="different")(x)
+        inside = af.func.vmap(af.func.grad(loss), randomness="different")(x.requires_grad_())
         total = af.func.vmap(loss, randomness="different")(x).sum() + inside.square().sum()
-        total = total + call(af.func.vmap(model, randomness="same"), x).square().sum()
+        total = total + call(lambda: af.func.vmap(model, randomness="same")(x)).square().sum()
         jacobians = [transform(lambda row: call(model, row))(x[0]) for transform in (af.func.jacrev, af.func.jacfwd)]
-        return [inside, *jacobians, *af.autograd.grad(total, list(model.parameters()))]
+        return [inside, *jacobians, *af.autograd.grad(total, [x, *model.parameters()])]
+
+    compared(experiment)
+
+
+def test_results_kept_on_the_side_and_gradients_taken_inside_count():
+    def experiment(call, model, x):
+        extras = []
+
+        def function(x):
+            energy = model(x).square().sum()
+            extras.append(energy.sin())
+            return af.autograd.grad(energy, x, create_graph=True)[0]
+
+        total = call(function, x.requires_grad_()).square().sum() + extras[0]
+        return af.autograd.grad(total, [x, *model.parameters()])
 
     compared(experiment)
 
