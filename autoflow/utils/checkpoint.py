@@ -17,7 +17,7 @@ from autoflow.autograd.node import LEAF, GraphNode
 from autoflow.autograd.walk import alias, alias_node
 from autoflow.core.op import Op
 from autoflow.core.sizes import Shape
-from autoflow.core.tensor import Tensor
+from autoflow.core.tensor import Proxy, Tensor
 from autoflow.func.containers import leaves, mapped
 from autoflow.func.replay import RandomReplay
 
@@ -65,6 +65,14 @@ def _differentiable(results: Any) -> list[Tensor]:
     return [y for y in leaves(results) if isinstance(y, Tensor) and y.is_floating_point()]
 
 
+def _elsewhere(x: Tensor) -> Tensor:
+    """A copy, or a plan would see that the work repeats the forward pass's, and keep that pass's results instead.
+
+    Random numbers are drawn in the order of memory, so a tensor whose layout a copy could change is left alone.
+    """
+    return x.clone() if x._spec.is_dense and not isinstance(x, Proxy) else x
+
+
 class _Invocation:
     """A function, and all its arguments but the tensors."""
 
@@ -91,8 +99,7 @@ class _Recomputation(NamedTuple):
         self, gradients: Sequence[Tensor | None], saved: Mapping[int, Tensor], needed: Sequence[bool]
     ) -> list[Tensor | None]:
         create, sources, count = is_grad_enabled(), list(saved.values()), len(saved) - len(self.read)
-        # Copies, or a plan would see that the work repeats the forward pass's, and keep that pass's results.
-        arguments = [alias(x.clone()) if x.requires_grad else x.clone() for x in sources[:count]]
+        arguments = [alias(_elsewhere(x)) if x.requires_grad else _elsewhere(x) for x in sources[:count]]
         with _cut_off(self.read, [x._node if create else None for x in sources[count:]]):
             with self.replay.again():
                 outputs = _differentiable(self.invoke(arguments))
