@@ -1,81 +1,111 @@
-"""Modules that hold other Modules in order."""
+"""Modules that hold other Modules, or parameters, as a list or a dictionary does."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, Self
 
+from autoflow.core.tensor import Tensor
 from autoflow.nn.module import Module
+from autoflow.nn.parameter import Parameter
 
 
-class _Ordered(Module):
-    """A list of children."""
+class _Container(Module):
+    _holds = "module"
 
-    def _items(self) -> list[tuple[str, Module]]:
-        return list(self._modules.items())
+    def _put(self, name: str, member: Any) -> None:
+        if self._holds == "parameter" and isinstance(member, Tensor) and not isinstance(member, Parameter):
+            member = Parameter(member)
+        self._register_new(self._holds, name, member)
+
+    def __len__(self) -> int:
+        return len(self._member_names[self._holds])
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={member._spec}" for name, member in self.named_parameters(recurse=False))
+
+
+class _List(_Container):
+    def __init__(self, members: Iterable[Any] | None = None) -> None:
+        super().__init__()
+        self.extend(() if members is None else members)
+
+    def _like(self, members: dict[str, Any]) -> Any:
+        """A plain container of this kind."""
+        raise NotImplementedError
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return self._like({name: getattr(self, name) for name in list(self._member_names[self._holds])[index]})
+        return getattr(self, self._name_at(index))
 
     def _name_at(self, index: int) -> str:
         if not -len(self) <= operator.index(index) < len(self):
-            raise IndexError(f"{type(self).__name__}: index {index} is out of range for {len(self)} modules")
-        return list(self._names["module"])[index]
+            raise IndexError(f"{type(self).__name__}: index {index} is out of range for {len(self)} items")
+        return list(self._member_names[self._holds])[index]
 
-    def _renumber(self, modules: Iterable[Module]) -> None:
-        self._modules.clear()
+    def _renumber(self, modules: Iterable[Any]) -> None:
+        for name in list(self._member_names[self._holds]):
+            delattr(self, name)
         self.extend(modules)
 
-    def __len__(self) -> int:
-        return len(self._names["module"])
+    def __iter__(self) -> Iterator[Any]:
+        return map(vars(self).__getitem__, self._member_names[self._holds])
 
-    def __iter__(self) -> Iterator[Module]:
-        return map(vars(self).__getitem__, self._names["module"])
-
-    def __setitem__(self, index: int, module: Module) -> None:
-        self.add_module(self._name_at(index), module)
+    def __setitem__(self, index: int, module: Any) -> None:
+        self._put(self._name_at(index), module)
 
     def __delitem__(self, index: int | slice) -> None:
         modules = list(self)
         del modules[index]
         self._renumber(modules)
 
-    def __iadd__(self, modules: Iterable[Module]) -> Self:
+    def __iadd__(self, modules: Iterable[Any]) -> Self:
         return self.extend(modules)
 
-    def append(self, module: Module) -> Self:
-        """Add a Module at the end."""
+    def __add__(self, modules: Iterable[Any]) -> Any:
+        return self._like({}).extend([*self, *modules])
+
+    def pop(self, key: int | slice) -> Any:
+        """Remove an item, or several, and return that."""
+        found = self[key]
+        del self[key]
+        return found
+
+    def append(self, module: Any) -> Self:
+        """Add an item at the end."""
         number = len(self)
-        while str(number) in self._names["module"]:
+        while str(number) in self._member_names[self._holds]:
             number += 1
-        self.add_module(str(number), module)
+        self._put(str(number), module)
         return self
 
-    def extend(self, modules: Iterable[Module]) -> Self:
-        """Add several Modules at the end."""
+    def extend(self, modules: Iterable[Any]) -> Self:
+        """Add several items at the end."""
         for module in list(modules):
             self.append(module)
         return self
 
-    def insert(self, index: int, module: Module) -> Self:
-        """Add a Module before the one at `index`."""
+    def insert(self, index: int, module: Any) -> Self:
+        """Add an item before the one at `index`."""
         modules = list(self)
         modules.insert(index, module)
         self._renumber(modules)
         return self
 
 
-class Sequential(_Ordered):
+class Sequential(_List):
     """Calls its Modules in turn, each on the last one's result. One mapping in their place gives them names."""
 
     def __init__(self, *modules: Module | Mapping[str, Module]) -> None:
         super().__init__()
         named = modules[0].items() if len(modules) == 1 and isinstance(modules[0], Mapping) else enumerate(modules)
         for name, module in named:
-            self.add_module(str(name), module)  # type: ignore[arg-type]
+            self._put(str(name), module)
 
-    def __getitem__(self, index: int | slice) -> Any:
-        return (
-            Sequential(dict(self._items()[index])) if isinstance(index, slice) else getattr(self, self._name_at(index))
-        )
+    def _like(self, members: dict[str, Any]) -> Sequential:
+        return Sequential(members)
 
     def forward(self, input: Any) -> Any:
         for module in self:
@@ -83,15 +113,75 @@ class Sequential(_Ordered):
         return input
 
 
-class ModuleList(_Ordered):
+class ModuleList(_List):
     """A list whose Modules count as children."""
 
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
+        super().__init__(modules)
+
+    def _like(self, members: dict[str, Any]) -> ModuleList:
+        return ModuleList(members.values())
+
+
+class ParameterList(_List):
+    """A list whose tensors count as parameters."""
+
+    _holds = "parameter"
+
+    def __init__(self, values: Iterable[Tensor] | None = None) -> None:
+        super().__init__(values)
+
+    def _like(self, members: dict[str, Any]) -> ParameterList:
+        return ParameterList(members.values())
+
+
+class _Dict(_Container, MutableMapping[str, Any]):
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self._member_names[self._holds]:
+            raise KeyError(key)
+        return getattr(self, key)
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self._put(key, value)
+
+    def __delitem__(self, key: str) -> None:
+        if key not in self:
+            raise KeyError(key)
+        delattr(self, key)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._member_names[self._holds])
+
+
+class ModuleDict(_Dict):
+    """A dictionary whose Modules count as children."""
+
+    def __init__(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]] | None = None) -> None:
         super().__init__()
-        self.extend(() if modules is None else modules)
-
-    def __getitem__(self, index: int | slice) -> Any:
-        return ModuleList(list(self)[index]) if isinstance(index, slice) else getattr(self, self._name_at(index))
+        self.update(modules or ())
 
 
-__all__ = ["ModuleList", "Sequential"]
+class ParameterDict(_Dict):
+    """A dictionary whose tensors count as parameters."""
+
+    _holds = "parameter"
+
+    def __init__(self, parameters: Mapping[str, Tensor] | Iterable[tuple[str, Tensor]] | None = None) -> None:
+        super().__init__()
+        self.update(parameters or ())
+
+
+class DataParallel(Module):
+    """Calls `module`, as PyTorch's does without GPUs. It exists for scripts and checkpoints that expect it."""
+
+    def __init__(self, module: Module, device_ids: object = None, output_device: object = None, dim: int = 0) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.module(*args, **kwargs)
+
+
+__all__ = ["DataParallel", "ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]

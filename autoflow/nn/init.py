@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from autoflow.autograd.modes import no_grad
+from autoflow.core import arrays, dtypes
 from autoflow.core.tensor import Tensor
-from autoflow.ops.random import Generator
+from autoflow.ops.creation import eye
+from autoflow.ops.random import Generator, rand, randn
 
 _GAINS = {"sigmoid": 1.0, "tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75, "linear": 1.0} | {
     f"{kind}{rank}d": 1.0 for kind in ("conv", "conv_transpose") for rank in (1, 2, 3)
@@ -103,3 +107,50 @@ def kaiming_normal_(
 ) -> Tensor:
     """Fill normally, with variance gain**2 / fan."""
     return normal_(tensor, 0.0, _kaiming_std(tensor, a, mode, nonlinearity), generator)
+
+
+def _fill(tensor: Tensor, values: Tensor) -> Tensor:
+    with no_grad():
+        return tensor.copy_(values)
+
+
+def trunc_normal_(
+    tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0,
+    generator: Generator | None = None,
+) -> Tensor:  # fmt: skip
+    """Fill from the part of a normal distribution between `a` and `b`, by inverting its distribution function."""
+    if a > b or std < 0:
+        raise ValueError(f"trunc_normal_: got a={a}, b={b} and std={std}: give a <= b and std >= 0")
+    low, high = (math.erf((edge - mean) / (std * math.sqrt(2))) if std else 0.0 for edge in (a, b))
+    levels = rand(tensor.shape, dtype=dtypes.float64, generator=generator) * (high - low) + low
+    return _fill(tensor, (levels.erfinv() * (std * math.sqrt(2)) + mean).clamp(a, b))
+
+
+def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = None) -> Tensor:
+    """Fill with `gain` times a random matrix whose rows, or else columns, are orthonormal. Later dimensions merge."""
+    shape = tensor.size(0), _calculate_fan_in_and_fan_out(tensor)[0]
+    q, r = np.linalg.qr(arrays.peek(randn(max(shape), min(shape), dtype=dtypes.float64, generator=generator)))
+    q *= np.sign(np.diagonal(r)) * gain  # without these signs the draw would not be uniform (Mezzadri, 2007)
+    return _fill(tensor, arrays.copy_of(q if shape[0] >= shape[1] else q.T).reshape(tensor.shape))
+
+
+def eye_(tensor: Tensor) -> Tensor:
+    """Fill a matrix with ones on the diagonal, and zeros elsewhere."""
+    if tensor.ndim != 2:
+        raise ValueError(f"eye_: expected a matrix, got {tuple(tensor.shape)}")
+    return _fill(tensor, eye(tensor.size(0), tensor.size(1)))
+
+
+def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
+    """Fill a convolution's weight so that it passes on as many channels as it can, unchanged."""
+    if tensor.ndim < 3 or tensor.size(0) % groups:
+        raise ValueError(f"dirac_: {tuple(tensor.shape)} is not the weight of a convolution in {groups} group(s)")
+    for centre in zeros_(tensor).detach()[(..., *(taps // 2 for taps in tensor.shape[2:]))].chunk(groups):
+        eye_(centre)
+    return tensor
+
+
+# The spellings of older programs.
+constant, normal, orthogonal, uniform = constant_, normal_, orthogonal_, uniform_
+kaiming_normal, kaiming_uniform = kaiming_normal_, kaiming_uniform_
+xavier_normal, xavier_uniform = xavier_normal_, xavier_uniform_

@@ -1,4 +1,4 @@
-"""The fully connected layer, and layers that only reshape."""
+"""Fully connected layers, and layers that only reshape."""
 
 from __future__ import annotations
 
@@ -29,10 +29,12 @@ class Weighted(Module):
         self.weight = Parameter(empty(shape, device=device, dtype=dtype))
         self.register_parameter("bias", None if biases is None else Parameter(empty(biases, dtype=dtype)))
 
+    def _fan_in(self) -> int:
+        return math.prod(self.weight.shape[1:])
+
     def reset_parameters(self) -> None:
         """Draw the starting values again."""
-        fan_in = math.prod(self.weight.shape[1:])
-        bound = 1 / math.sqrt(fan_in) if fan_in else 0
+        bound = 1 / math.sqrt(fan_in) if (fan_in := self._fan_in()) else 0
         for parameter in (self.weight, self.bias):
             if parameter is not None:
                 init.uniform_(parameter, -bound, bound)
@@ -59,6 +61,27 @@ class Linear(Weighted):
         return linear(input, self.weight, self.bias)
 
 
+class Bilinear(Weighted):
+    """For each output, input1 @ weight[output] @ input2, plus a bias."""
+
+    _shown = ("in1_features", "in2_features", "out_features", "bias")
+
+    def __init__(
+        self, in1_features: int, in2_features: int, out_features: int, bias: bool = True,
+        device: Device | str | None = None, dtype: DType | None = None,
+    ) -> None:  # fmt: skip
+        super().__init__((out_features, in1_features, in2_features), out_features if bias else None, device, dtype)
+        self.in1_features, self.in2_features, self.out_features = in1_features, in2_features, out_features
+        self.reset_parameters()
+
+    def _fan_in(self) -> int:
+        return self.in1_features
+
+    def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
+        pairs = (input1[..., :, None] * input2[..., None, :]).flatten(-2)
+        return linear(pairs, self.weight.flatten(1), self.bias)
+
+
 class Identity(Module):
     """Returns its input. It accepts any arguments, so that it can stand in for any layer."""
 
@@ -82,4 +105,17 @@ class Flatten(Module):
         return input.flatten(self.start_dim, self.end_dim)
 
 
-__all__ = ["Flatten", "Identity", "Linear"]
+class Unflatten(Module):
+    """Splits one dimension into several."""
+
+    _shown = ("dim", "unflattened_size")
+
+    def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
+        super().__init__()
+        self.dim, self.unflattened_size = dim, unflattened_size
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input.unflatten(self.dim, self.unflattened_size)
+
+
+__all__ = ["Bilinear", "Flatten", "Identity", "Linear", "Unflatten"]

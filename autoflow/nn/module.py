@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import textwrap
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any, Self
 
 from autoflow.autograd.attributes import RemovableHandle
-from autoflow.compiler.jit import Jitted
+from autoflow.compiler.jit import Jitted, jit
 from autoflow.core import dtypes
 from autoflow.core.tensor import Proxy, Tensor
-from autoflow.nn import state
-from autoflow.nn.parameter import Parameter
+from autoflow.nn import hooks, state
+from autoflow.nn.parameter import Buffer, Parameter
 
 _KINDS: dict[str, type] = {"parameter": Parameter, "buffer": Tensor}
 
@@ -21,37 +22,37 @@ class _Members(MutableMapping[str, Any]):
     """A Module's members of one kind. Their values are its ordinary attributes, which makes reading them quick."""
 
     def __init__(self, module: Module, kind: str) -> None:
-        self._values, self._names = vars(module), module._names[kind]
+        self._values, self._member_names = vars(module), module._member_names[kind]
 
     def __getitem__(self, name: str) -> Any:
-        if name not in self._names:
+        if name not in self._member_names:
             raise KeyError(name)
         return self._values[name]
 
     def __setitem__(self, name: str, value: Any) -> None:
-        self._names.setdefault(name, True)
+        self._member_names.setdefault(name, True)
         self._values[name] = value
 
     def __delitem__(self, name: str) -> None:
-        del self._names[name], self._values[name]
+        del self._member_names[name], self._values[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
+        return iter(self._member_names)
 
     def __len__(self) -> int:
-        return len(self._names)
+        return len(self._member_names)
 
 
 class Module:
     """Holds parameters, buffers and other Modules as attributes, and computes `forward` when called."""
 
     training: bool
-    _names: dict[str, dict[str, bool]]
+    _member_names: dict[str, dict[str, bool]]
     """For each kind of member: the names in order, and whether each belongs in the `state_dict`."""
-    _hooks: tuple[dict[int, Any], dict[int, Any]] | None = None
+    _call_hooks: hooks.Hooks | None = None
 
     def __init__(self) -> None:
-        vars(self).update(training=True, _names={"parameter": {}, "buffer": {}, "module": {}})
+        vars(self).update(training=True, _member_names={"parameter": {}, "buffer": {}, "module": {}})
 
     if TYPE_CHECKING:
         forward: Callable[..., Any]
@@ -64,42 +65,60 @@ class Module:
             raise NotImplementedError(f"{type(self).__name__} has no forward(): define one")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._hooks is None and len(args) == 1 and type(args[0]) is Tensor and not kwargs:
+        if self._call_hooks is None and len(args) == 1 and type(args[0]) is Tensor and not kwargs:
             return self.forward(args[0])
-        for argument in (*args, *kwargs.values()):
+        for argument in (*args, *kwargs.values()) if kwargs else args:
             if isinstance(argument, Proxy):
                 return argument._call_module(self, functools.partial(self._call_with_hooks, args, kwargs))
         return self._call_with_hooks(args, kwargs)
 
     def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        before, after = self._hooks or ({}, {})
-        for hook in list(before.values()):
-            if (changed := hook(self, args)) is not None:
-                args = changed if isinstance(changed, tuple) else (changed,)
-        result = self.forward(*args, **kwargs)
-        for hook in list(after.values()):
-            if (changed := hook(self, args, result)) is not None:
-                result = changed
-        return result
+        return self.forward(*args, **kwargs) if self._call_hooks is None else self._call_hooks.run(self, args, kwargs)
 
-    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
-        """Call `hook(module, args)` before each `forward`. What it returns replaces the arguments."""
-        return RemovableHandle(vars(self).setdefault("_hooks", ({}, {}))[0], hook)
+    def _add_hook(self, when: str, hook: hooks.Hook, prepend: bool) -> RemovableHandle:
+        return hooks.add(getattr(vars(self).setdefault("_call_hooks", hooks.Hooks()), when), hook, prepend)
 
-    def register_forward_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
-        """Call `hook(module, args, result)` after each `forward`. What it returns replaces the result."""
-        return RemovableHandle(vars(self).setdefault("_hooks", ({}, {}))[1], hook)
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args)`, or `hook(module, args, kwargs)`, before `forward`. It may return new ones."""
+        return self._add_hook("before", hooks.Hook(hook, with_kwargs), prepend)
+
+    def register_forward_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args, result)` after `forward`, and with `always_call` even if that raises.
+
+        `with_kwargs` passes those after `args`. What the hook returns replaces the result.
+        """
+        return self._add_hook("after", hooks.Hook(hook, with_kwargs, always_call), prepend)
+
+    def register_full_backward_pre_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
+        """Call `hook(module, grad_output)` when a gradient reaches the results. It may return a new tuple."""
+        return self._add_hook("before_backward", hooks.Hook(hook), prepend)
+
+    def register_full_backward_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
+        """Call `hook(module, grad_input, grad_output)` when a gradient has passed. It may return a new `grad_input`."""
+        return self._add_hook("after_backward", hooks.Hook(hook), prepend)
+
+    register_backward_hook = register_full_backward_hook
+
+    def __copy__(self) -> Self:
+        """Another Module with the same members, to which more can be added without changing this one."""
+        twin = object.__new__(self.__class__)
+        vars(twin).update(vars(self), _member_names=copy.deepcopy(self._member_names))
+        return twin
 
     _parameters = property(lambda self: _Members(self, "parameter"))
     _buffers = property(lambda self: _Members(self, "buffer"))
     _modules = property(lambda self: _Members(self, "module"))
 
     def _kind_of(self, name: str) -> str | None:
-        return next((kind for kind, names in vars(self).get("_names", {}).items() if name in names), None)
+        return next((kind for kind, names in vars(self).get("_member_names", {}).items() if name in names), None)
 
     def _register(self, kind: str, name: str, value: Any, persistent: bool = True) -> None:
         owner = type(self).__name__
-        if "_names" not in vars(self):
+        if "_member_names" not in vars(self):
             raise AttributeError(f"{owner}: cannot set the {kind} {name!r} yet: call super().__init__() first")
         if not name or "." in name:
             raise KeyError(f"{owner}: {name!r} cannot name a {kind}: use a name without dots")
@@ -108,8 +127,8 @@ class Module:
                 f"{owner}: the {kind} {name!r} cannot be a {type(value).__name__}: wrap it, or delete the old one"
             )
         if (old := self._kind_of(name)) not in (None, kind):
-            del self._names[old][name]  # type: ignore[index]
-        self._names[kind][name] = persistent
+            del self._member_names[old][name]  # type: ignore[index]
+        self._member_names[kind][name] = persistent
         vars(self)[name] = value
 
     def _register_new(self, kind: str, name: str, value: Any, persistent: bool = True) -> None:
@@ -132,15 +151,18 @@ class Module:
     register_module = add_module
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, Buffer):
+            self._register("buffer", name, value.detach(), value.persistent)
+            return
         kind = "parameter" if isinstance(value, Parameter) else "module" if is_module(value) else self._kind_of(name)
         if kind is None:
             object.__setattr__(self, name, value)
         else:
-            self._register(kind, name, value, vars(self).get("_names", {}).get(kind, {}).get(name, True))
+            self._register(kind, name, value, vars(self).get("_member_names", {}).get(kind, {}).get(name, True))
 
     def __delattr__(self, name: str) -> None:
         if kind := self._kind_of(name):
-            del self._names[kind][name]
+            del self._member_names[kind][name]
         object.__delattr__(self, name)
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
@@ -160,13 +182,14 @@ class Module:
                 seen.add(id(module))
                 yield path, module
                 waiting += [
-                    (state.joined(path, name), getattr(module, name)) for name in reversed(module._names["module"])
+                    (state.joined(path, name), getattr(module, name))
+                    for name in reversed(module._member_names["module"])
                 ]
 
     def _named(self, kind: str, prefix: str, recurse: bool, remove_duplicate: bool) -> Iterator[tuple[str, Any]]:
         seen = set()
         for path, module in self.named_modules(prefix, remove_duplicate) if recurse else [(prefix, self)]:
-            for name in module._names[kind]:
+            for name in module._member_names[kind]:
                 member = getattr(module, name)
                 if member is not None and not (remove_duplicate and id(member) in seen):
                     seen.add(id(member))
@@ -198,15 +221,39 @@ class Module:
 
     def get_submodule(self, target: str) -> Module:
         """The Module with a dotted name."""
-        return functools.reduce(getattr, filter(None, target.split(".")), self)
+        return self._member("module", target) if target else self
+
+    def get_parameter(self, target: str) -> Parameter:
+        """The parameter with a dotted name."""
+        return self._member("parameter", target)
+
+    def get_buffer(self, target: str) -> Tensor:
+        """The buffer with a dotted name."""
+        return self._member("buffer", target)
+
+    def set_submodule(self, target: str, module: Module) -> None:
+        """Put a Module at a dotted name."""
+        path, _, name = target.rpartition(".")
+        self.get_submodule(path).add_module(name, module)
+
+    def _member(self, kind: str, target: str) -> Any:
+        path, _, name = target.rpartition(".")
+        if (owner := self.get_submodule(path))._kind_of(name) != kind:
+            raise AttributeError(f"{type(self).__name__}: there is no {kind} {target!r}")
+        return getattr(owner, name)
 
     def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> dict[str, Tensor]:
         """The parameters and persistent buffers by dotted name. They share this Module's memory."""
         return {prefix + name: tensor if keep_vars else tensor.detach() for name, tensor in state.entries(self)}
 
-    def load_state_dict(self, state_dict: Mapping[str, Tensor], strict: bool = True) -> state.IncompatibleKeys:
-        """Copy values into the parameters and buffers. Everything is checked before anything is written."""
-        return state.load(self, state_dict, strict)
+    def load_state_dict(
+        self, state_dict: Mapping[str, Tensor], strict: bool = True, assign: bool = False
+    ) -> state.IncompatibleKeys:
+        """Copy values into the parameters and buffers, or with `assign` give those their memory and dtype.
+
+        Everything is checked before anything is written.
+        """
+        return state.load(self, state_dict, strict, assign)
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
         """Call `fn` on every Module below this one, and then on this one."""
@@ -251,6 +298,18 @@ class Module:
     def cpu(self) -> Self:
         return self
 
+    def cuda(self, device: object = None) -> Self:
+        """Raises: the only device is the CPU."""
+        return self.to("cuda")
+
+    def type(self, dst_type: Any) -> Self:
+        """`to` a floating dtype, which may be given as a tensor type."""
+        return self.to(Tensor().type(dst_type).dtype)
+
+    def compile(self, **hints: Any) -> None:
+        """Run `forward` under `jit` from now on. PyTorch's arguments are hints without effect."""
+        vars(self)["forward"] = jit(self.forward)
+
     def float(self) -> Self:
         return self.to(dtypes.float32)
 
@@ -269,10 +328,8 @@ class Module:
     def extra_repr(self) -> str:
         """The settings that `repr` shows."""
         values = {name: getattr(self, name) for name in self._shown}
-        return ", ".join(
-            f"{name}={(value is not None) if name in self._names['parameter'] else value!r}"
-            for name, value in values.items()
-        )
+        values |= {name: values[name] is not None for name in values if self._kind_of(name) not in (None, "module")}
+        return ", ".join(f"{name}={value!r}" for name, value in values.items())
 
     def __repr__(self) -> str:
         children = [f"({name}): {child!r}" for name, child in self._modules.items()]

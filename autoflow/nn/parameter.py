@@ -20,3 +20,11 @@ class Parameter(Tensor):
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
+
+
+class Buffer(Tensor):
+    """Set as a Module's attribute, it registers `data` as a buffer."""
+
+    def __init__(self, data: Tensor | None = None, *, persistent: bool = True) -> None:
+        Parameter.__init__(self, data, requires_grad=False)  # type: ignore[arg-type]
+        self.persistent = persistent

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from autoflow.autograd.modes import no_grad
+from autoflow.core import dtypes
 from autoflow.core.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ def joined(path: str, name: str) -> str:
 def entries(root: Module) -> Iterator[tuple[str, Tensor]]:
     """The tensors of a `state_dict`. A tied one comes under each of its names."""
     for path, module in root.named_modules(remove_duplicate=False):
-        for name, persistent in (*module._names["parameter"].items(), *module._names["buffer"].items()):
+        for name, persistent in (*module._member_names["parameter"].items(), *module._member_names["buffer"].items()):
             if persistent and (tensor := getattr(module, name)) is not None:
                 yield joined(path, name), tensor
 
@@ -33,7 +34,7 @@ def _same(first: Tensor, second: Tensor) -> bool:
     return bool(((first == second) | (first.isnan() & second.isnan())).all())
 
 
-def _conflicts(targets: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> Iterator[str]:
+def _conflicts(targets: Mapping[str, Tensor], values: Mapping[str, Tensor], assign: bool) -> Iterator[str]:
     first_names: dict[int, str] = {}
     for name, target in targets.items():
         value = values[name]
@@ -41,17 +42,19 @@ def _conflicts(targets: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> I
             yield f"{name} is a {type(value).__name__}, not a tensor"
         elif value.shape != target.shape:
             yield f"{name} has shape {tuple(value.shape)} but must have {tuple(target.shape)}"
+        elif value.dtype is dtypes.string or (assign and target.requires_grad and not value.is_floating_point()):
+            yield f"{name} is {value.dtype} but must be like {target.dtype}"
         elif (first := first_names.setdefault(id(target), name)) != name and not _same(value, values[first]):
             yield f"{first} and {name} are tied but were given different values"
 
 
-def load(module: Module, values: Mapping[str, Tensor], strict: bool) -> IncompatibleKeys:
+def load(module: Module, values: Mapping[str, Tensor], strict: bool, assign: bool) -> IncompatibleKeys:
     targets = dict(entries(module))
-    keys = IncompatibleKeys(
-        [name for name in targets if name not in values], [name for name in values if name not in targets]
-    )
+    # Older checkpoints lack batch norm's counter.
+    missing = [name for name in targets if name not in values and not name.endswith("num_batches_tracked")]
+    keys = IncompatibleKeys(missing, [name for name in values if name not in targets])
     targets = {name: target for name, target in targets.items() if name in values}
-    problems = list(_conflicts(targets, values))
+    problems = list(_conflicts(targets, values, assign))
     if strict:
         problems += [
             f"{kind} keys {names} (strict=False allows that)"
@@ -65,7 +68,10 @@ def load(module: Module, values: Mapping[str, Tensor], strict: bool) -> Incompat
     with no_grad():
         sources = {name: values[name].clone() if values[name]._data.root in own else values[name] for name in targets}
         for name, target in targets.items():
-            target.copy_(sources[name])
+            if assign:
+                target.data, target.grad = sources[name], None
+            else:
+                target.copy_(sources[name])
     return keys
 
 

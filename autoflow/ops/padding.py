@@ -31,16 +31,16 @@ def _filled(x: Tensor, axis: int, before: int, after: int, value: Tensor | None)
 
 
 def _continued(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
-    size = x.shape[axis]
-    most = {"reflect": size - 1, "circular": size}.get(mode, math.inf)
+    size, cut = x.shape[axis], derived(max, -1 * before, 0)
+    period = size - cut + derived(min, after, 0)  # what is cut off does not come round again
+    most = {"reflect": size - 1, "circular": period}.get(mode, math.inf)
     if known(size, before, after) and (not size or max(before, after) > most):
         raise RuntimeError(f"pad: dimension {axis} of {tuple(x.shape)} is too short to {mode} by {before} and {after}")
     places = positions(size + before + after) - before
     if mode == "reflect":
         places = (size - 1) - (places.abs() - (size - 1)).abs()
-    elif mode == "circular":  # what is cut off does not come round again
-        cut = derived(max, -1 * before, 0)
-        places = (places - cut) % (size - cut + derived(min, after, 0)) + cut
+    elif mode == "circular":
+        places = (places - cut) % period + cut
     return read_at(x, axis, places)
 
 
