@@ -249,7 +249,7 @@ class Module:
     def load_state_dict(
         self, state_dict: Mapping[str, Tensor], strict: bool = True, assign: bool = False
     ) -> state.IncompatibleKeys:
-        """Copy values into the parameters and buffers, or with `assign` give those their memory and dtype.
+        """Copy values into the parameters and buffers, or with `assign` let those take over the values' memory.
 
         Everything is checked before anything is written.
         """

@@ -37,7 +37,7 @@ class _Layer(Module):
         super().__init__()
         if isinstance(activation, str) and activation not in _ACTIVATIONS:
             raise RuntimeError(
-                f"{type(self).__name__}: got activation={activation!r}: use 'relu', 'gelu' or a function"
+                f"{type(self).__name__}: got activation={activation!r}: use 'relu', 'gelu' or a callable"
             )
         options: dict[str, Any] = {"bias": bias, "device": device, "dtype": dtype}
         for name in self._attentions:
@@ -68,9 +68,8 @@ class _Layer(Module):
 def _attend(
     attention: Module, x: Tensor, memory: Tensor, mask: Tensor | None, padding: Tensor | None, is_causal: bool
 ) -> Tensor:
-    return attention(
-        x, memory, memory, attn_mask=mask, key_padding_mask=padding, need_weights=False, is_causal=is_causal
-    )[0]
+    masks = {"attn_mask": mask, "key_padding_mask": padding}
+    return attention(x, memory, memory, need_weights=False, is_causal=is_causal, **masks)[0]
 
 
 class TransformerEncoderLayer(_Layer):

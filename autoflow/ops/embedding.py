@@ -6,12 +6,11 @@ from autoflow.autograd.dispatch import apply
 from autoflow.autograd.modes import no_grad
 from autoflow.core import dtypes
 from autoflow.core.op import composite
+from autoflow.core.spec import Spec
 from autoflow.core.tensor import Tensor
-from autoflow.kernels.lanes import Lanes
 from autoflow.ops import checks, gathering
 from autoflow.ops.arithmetic import where
 from autoflow.ops.creation import positions
-from autoflow.ops.elementwise import elementwise
 
 
 def _checked(op: str, labels: Tensor, count: int) -> Tensor:
@@ -20,22 +19,26 @@ def _checked(op: str, labels: Tensor, count: int) -> Tensor:
     return checks.within(labels, 0, count, IndexError, f"{op}: {{value}} is out of range: use 0 to {{high}} - 1")
 
 
-@elementwise(lambda g, factor: where(factor == 0.0, 0.0, g * factor), None)
-def _with_gradient_scaled(x: Lanes, factor: Lanes) -> Lanes:
-    return x
+def _rows(indices: Tensor, weight: Tensor | Spec) -> Tensor:
+    return _checked("embedding", indices, weight.shape[0]).reshape(indices.numel())
 
 
-@composite()
+def _embedding_gradient(
+    g: Tensor, indices: Tensor, weight_spec: Spec, padding: int | None, by_frequency: bool
+) -> Tensor:
+    rows, (count, width) = _rows(indices, weight_spec), weight_spec.shape
+    g = g.reshape(indices.numel(), width)
+    if padding is not None:
+        g = where(rows[:, None] == padding, 0.0, g)
+    if by_frequency:
+        uses = gathering.put(rows.new_zeros(count), rows, rows.new_ones(rows.shape), 0, adds=True)
+        g = g / gathering.take(uses, rows, 0)[:, None]
+    return gathering.put(gathering.zeros_view(g, weight_spec.shape), rows, g, 0, adds=True)
+
+
+@composite((None, _embedding_gradient))
 def _embedding(indices: Tensor, weight: Tensor, *, padding: int | None, by_frequency: bool) -> Tensor:
-    flat = _checked("embedding", indices, weight.shape[0]).reshape(indices.numel())
-    rows = gathering.take(weight, flat, 0)
-    if padding is not None or by_frequency:
-        factor = (flat != (-1 if padding is None else padding)).to(weight.dtype)
-        if by_frequency:
-            counts = gathering.put(flat.new_zeros(weight.shape[0]), flat, flat.new_ones(flat.shape), 0, adds=True)
-            factor = factor / gathering.take(counts, flat, 0)
-        rows = _with_gradient_scaled(rows, factor[:, None])
-    return rows.reshape(*indices.shape, weight.shape[1])
+    return gathering.take(weight, _rows(indices, weight), 0).reshape(*indices.shape, weight.shape[1])
 
 
 def padding_row(padding_idx: int | None, rows: int) -> int | None:

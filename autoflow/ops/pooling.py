@@ -274,8 +274,8 @@ def _adaptive_bounds(size: int, count: int) -> tuple[Tensor, Tensor, int]:
 @composite()
 def _adaptive_avg_pool(x: Tensor, *, counts: Shape) -> Tensor:
     total, sizes = _widened("adaptive_avg_pool", x), x.shape[-len(counts) :]
-    if all(count == 1 or size % count == 0 for size, count in zip(sizes, counts, strict=True)):
-        taps = tuple(size if count == 1 else size // count for size, count in zip(sizes, counts, strict=True))
+    if all(size % count == 0 for size, count in zip(sizes, counts, strict=True)):
+        taps = tuple(size // count for size, count in zip(sizes, counts, strict=True))
         return (_tile_sums(total, counts, taps) / math.prod(taps)).to(x.dtype)
     for axis, count in enumerate(counts, x.ndim - len(counts)):
         starts, ends, longest = _adaptive_bounds(x.shape[axis], count)
@@ -292,9 +292,10 @@ def _adaptive_counts(rank: int, op: str, input: Tensor, output_size: OutputSize)
 
 
 def adaptive_average(rank: int, input: Tensor, output_size: OutputSize) -> Tensor:
-    return apply(
-        _adaptive_avg_pool, (input,), (_adaptive_counts(rank, f"adaptive_avg_pool{rank}d", input, output_size),)
-    )
+    counts = _adaptive_counts(rank, f"adaptive_avg_pool{rank}d", input, output_size)
+    if counts == (1,) * rank:
+        return input.mean(tuple(range(-rank, 0)), True)
+    return apply(_adaptive_avg_pool, (input,), (counts,))
 
 
 @composite()
