@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from autoflow.core.devices import Device
 from autoflow.core.dtypes import DType
@@ -84,7 +85,7 @@ class _ConvTransposeNd(_ConvNd):
         self.output_padding = per_dimension(type(self).__name__, "output_padding", output_padding, self._rank, 0)
 
     def _padding_for(self, input: Tensor, output_size: Sequence[int]) -> list[int]:
-        geometry = input.shape[-self._rank :], self.kernel_size, self.stride, self.padding, self.dilation
+        geometry: Any = input.shape[-self._rank :], self.kernel_size, self.stride, self.padding, self.dilation
         least = list(map(transposed.least_size, *geometry))
         extras = [wanted - size for wanted, size in zip(output_size[-self._rank :], least, strict=False)]
         if len(extras) < self._rank or not all(0 <= n < step for n, step in zip(extras, self.stride, strict=True)):

@@ -1,5 +1,6 @@
 """The layers' arithmetic, as functions."""
 
+from autoflow.nn.linear import bilinear
 from autoflow.ops.activations import (
     celu,
     elu,
@@ -36,7 +37,8 @@ from autoflow.ops.attention import scaled_dot_product_attention
 from autoflow.ops.convolution import conv1d, conv2d, conv3d
 from autoflow.ops.dropout import alpha_dropout, dropout, dropout1d, dropout2d, dropout3d
 from autoflow.ops.elementary import sigmoid, tanh
-from autoflow.ops.embedding import embedding, one_hot
+from autoflow.ops.embedding import embedding, embedding_bag, one_hot
+from autoflow.ops.grids import affine_grid, grid_sample
 from autoflow.ops.losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -80,7 +82,10 @@ from autoflow.ops.pooling import (
     max_pool1d,
     max_pool2d,
     max_pool3d,
+    max_unpool2d,
 )
 from autoflow.ops.products import linear
 from autoflow.ops.resizing import interpolate, pixel_shuffle, pixel_unshuffle
 from autoflow.ops.transposed import conv_transpose1d, conv_transpose2d, conv_transpose3d
+
+upsample = interpolate  # its name in older programs

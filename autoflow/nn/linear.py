@@ -8,6 +8,7 @@ from typing import Any
 
 from autoflow.core.devices import Device
 from autoflow.core.dtypes import DType
+from autoflow.core.sizes import differ
 from autoflow.core.tensor import Tensor
 from autoflow.nn import init
 from autoflow.nn.module import Module
@@ -61,6 +62,14 @@ class Linear(Weighted):
         return linear(input, self.weight, self.bias)
 
 
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """For each output, input1 @ weight[output] @ input2, plus a bias."""
+    if differ(input1.shape[:-1], input2.shape[:-1]) or differ(weight.shape[1:], input1.shape[-1:] + input2.shape[-1:]):
+        shapes = [tuple(x.shape) for x in (input1, input2, weight)]
+        raise RuntimeError(f"bilinear: got {shapes}: expected (..., A), (..., B) and (outputs, A, B)")
+    return linear((input1[..., :, None] * input2[..., None, :]).flatten(-2), weight.flatten(1), bias)
+
+
 class Bilinear(Weighted):
     """For each output, input1 @ weight[output] @ input2, plus a bias."""
 
@@ -78,8 +87,7 @@ class Bilinear(Weighted):
         return self.in1_features
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
-        pairs = (input1[..., :, None] * input2[..., None, :]).flatten(-2)
-        return linear(pairs, self.weight.flatten(1), self.bias)
+        return bilinear(input1, input2, self.weight, self.bias)
 
 
 class Identity(Module):

@@ -127,7 +127,7 @@ class Module:
                 f"{owner}: the {kind} {name!r} cannot be a {type(value).__name__}: wrap it, or delete the old one"
             )
         if (old := self._kind_of(name)) not in (None, kind):
-            del self._member_names[old][name]  # type: ignore[index]
+            del self._member_names[old][name]
         self._member_names[kind][name] = persistent
         vars(self)[name] = value
 

@@ -128,9 +128,9 @@ class _BatchNorm(_Tracking):
         momentum: float | Tensor = self.momentum or 0.0
         if tracks and self.momentum is None:
             momentum = 1 / (self.num_batches_tracked + 1).double()
-        running = (self.running_mean, self.running_var) if tracks or not self.training else (None, None)
+        mean, variance = (self.running_mean, self.running_var) if tracks or not self.training else (None, None)
         result = batch_norm(
-            input, *running, self.weight, self.bias, self.training or running[0] is None, momentum, self.eps
+            input, mean, variance, self.weight, self.bias, self.training or mean is None, momentum, self.eps
         )
         if tracks:
             self.num_batches_tracked.add_(1)

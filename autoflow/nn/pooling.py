@@ -1,7 +1,9 @@
 """Pooling layers. Each takes the arguments of its function."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from autoflow.core.tensor import Tensor
 from autoflow.nn.stateless import Stateless
 from autoflow.ops import pooling
 
@@ -62,7 +64,14 @@ class AdaptiveAvgPool3d(Stateless, of=pooling.adaptive_avg_pool3d):
     """The means of `output_size` windows that cover (N, C, D, H, W)."""
 
 
+class MaxUnpool2d(_Pool, of=pooling.max_unpool2d, inputs=2, order=("kernel_size", "stride", "padding")):
+    """Zeros, with each value back at the position that a `MaxPool2d` gave for it."""
+
+    def forward(self, input: Tensor, indices: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
+        return pooling.max_unpool2d(input, indices, self.kernel_size, self.stride, self.padding, output_size)
+
+
 __all__ = [
     "AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveAvgPool3d", "AdaptiveMaxPool1d", "AdaptiveMaxPool2d",
-    "AdaptiveMaxPool3d", "AvgPool1d", "AvgPool2d", "AvgPool3d", "MaxPool1d", "MaxPool2d", "MaxPool3d",
+    "AdaptiveMaxPool3d", "AvgPool1d", "AvgPool2d", "AvgPool3d", "MaxPool1d", "MaxPool2d", "MaxPool3d", "MaxUnpool2d",
 ]  # fmt: skip

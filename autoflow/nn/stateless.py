@@ -36,7 +36,8 @@ class Stateless(Module):
             taken = order or tuple(name for name in settings if name != "training")
             cls._shown = tuple(name for name in taken if name not in ("size_average", "reduce"))
             cls._signature = cls.__signature__ = inspect.Signature([parameters[name] for name in taken])  # type: ignore[attr-defined]
-            cls.forward = _forward(of, given, [name for name in settings if name in (*taken, "training")])
+            if "forward" not in vars(cls):
+                cls.forward = _forward(of, given, [name for name in settings if name in (*taken, "training")])
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()

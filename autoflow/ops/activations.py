@@ -335,7 +335,7 @@ def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, eps: floa
     return (along(positions(soft.shape[axis]), axis, soft.ndim) == soft.argmax(axis, True)) + (soft - soft.detach())
 
 
-elu_, hardtanh_, leaky_relu_, selu_ = map(in_place, (elu, hardtanh, leaky_relu, selu))
+elu_, hardtanh_, leaky_relu_, selu_ = in_place(elu), in_place(hardtanh), in_place(leaky_relu), in_place(selu)
 
 MEMBERS = {"relu_": relu_}
 

@@ -19,6 +19,11 @@ def _checked(op: str, labels: Tensor, count: int) -> Tensor:
     return checks.within(labels, 0, count, IndexError, f"{op}: {{value}} is out of range: use 0 to {{high}} - 1")
 
 
+def _tally(labels: Tensor, count: int) -> Tensor:
+    """How often each of `count` labels occurs in a checked vector."""
+    return gathering.put(labels.new_zeros(count), labels, labels.new_ones(labels.shape), 0, adds=True)
+
+
 def _rows(indices: Tensor, weight: Tensor | Spec) -> Tensor:
     return _checked("embedding", indices, weight.shape[0]).reshape(indices.numel())
 
@@ -31,8 +36,7 @@ def _embedding_gradient(
     if padding is not None:
         g = where(rows[:, None] == padding, 0.0, g)
     if by_frequency:
-        uses = gathering.put(rows.new_zeros(count), rows, rows.new_ones(rows.shape), 0, adds=True)
-        g = g / gathering.take(uses, rows, 0)[:, None]
+        g = g / gathering.take(_tally(rows, count), rows, 0)[:, None]
     return gathering.put(gathering.zeros_view(g, weight_spec.shape), rows, g, 0, adds=True)
 
 
@@ -67,6 +71,44 @@ def embedding(
             norms = rows.norm(norm_type, -1, True)
             weight[input.long()] = where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
     return apply(_embedding, (input, weight), (padding, bool(scale_grad_by_freq)))
+
+
+def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> tuple[Tensor, int]:
+    """The bag of each index, and how many bags there are. Indices past a last offset get that number."""
+    if input.ndim == 2 and offsets is None:
+        return positions(input.shape[0])[:, None].expand(input.shape).reshape(input.numel()), input.shape[0]
+    if input.ndim != 1 or offsets is None or offsets.ndim != 1:
+        raise ValueError(f"embedding_bag: got {tuple(input.shape)}: give rows of indices, or a vector with offsets")
+    misplaced = (offsets[:1] != 0).sum() + (offsets[1:] < offsets[:-1]).sum()
+    checks.within(misplaced, 0, 1, ValueError, "embedding_bag: the offsets must start at 0 and never fall")
+    starts = _checked("embedding_bag", offsets, input.shape[0] + 1)
+    marks = _tally(starts, input.shape[0] + 1)
+    return (marks.cumsum(0)[:-1] - 1).clamp(min=0), offsets.shape[0] - include_last_offset
+
+
+def embedding_bag(
+    input: Tensor, weight: Tensor, offsets: Tensor | None = None, max_norm: float | None = None,
+    norm_type: float = 2.0, scale_grad_by_freq: bool = False, mode: str = "mean", sparse: bool = False,
+    per_sample_weights: Tensor | None = None, include_last_offset: bool = False, padding_idx: int | None = None,
+) -> Tensor:  # fmt: skip
+    """The "sum", "mean" or "max" of each bag's embeddings: a bag is a row of `input`, or starts at an offset.
+
+    `padding_idx` does not count, and an empty bag gives zeros.
+    """
+    if mode not in ("sum", "mean", "max") or (per_sample_weights is not None and mode != "sum"):
+        raise ValueError(f"embedding_bag: got mode={mode!r}: use 'sum', or without per_sample_weights 'mean' or 'max'")
+    bags, count = _bags(input, offsets, include_last_offset)
+    indices = input.reshape(input.numel())
+    rows = embedding(indices, weight, None, max_norm, norm_type, scale_grad_by_freq, sparse)
+    if per_sample_weights is not None:
+        rows = rows * per_sample_weights.reshape(input.numel(), 1)
+    if padding_idx is not None:
+        bags = where(indices == padding_row(padding_idx, weight.shape[0]), count, bags)
+    blank = rows.new_zeros(count + 1, rows.shape[1])  # the last row takes what is in no bag
+    if mode == "max":
+        return blank.scatter_reduce(0, bags[:, None].expand(rows.shape), rows, "amax", include_self=False)[:-1]
+    totals = gathering.put(blank, bags, rows, 0, adds=True)
+    return (totals if mode == "sum" else totals / _tally(bags, count + 1).clamp(min=1)[:, None])[:-1]
 
 
 @composite(differentiable=False)

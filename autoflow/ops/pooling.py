@@ -12,13 +12,14 @@ from autoflow.core import dtypes, ir
 from autoflow.core.dtypes import DType
 from autoflow.core.ir import View
 from autoflow.core.op import Op, composite
-from autoflow.core.sizes import Shape, derived, known, replaced
+from autoflow.core.sizes import Shape, derived, differ, known, replaced
 from autoflow.core.spec import Spec, channels_last, dense
 from autoflow.core.tensor import Tensor
 from autoflow.ops.arithmetic import where
 from autoflow.ops.checks import require_floating
 from autoflow.ops.convolution import Sizes, per_dimension
 from autoflow.ops.creation import positions
+from autoflow.ops.transposed import least_size
 from autoflow.ops.views import sliced, spread
 from autoflow.ops.windows import along, read_at, require_pixels, window_sums
 
@@ -344,3 +345,18 @@ def adaptive_max_pool2d(input: Tensor, output_size: OutputSize, return_indices: 
 def adaptive_max_pool3d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
     """The largest values of `output_size` windows that cover (N, C, D, H, W), and if asked their positions."""
     return _adaptive_maximum(3, input, output_size, return_indices)
+
+
+def max_unpool2d(
+    input: Tensor, indices: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:  # fmt: skip
+    """Zeros, with each value back at the position that `max_pool2d` gave for it."""
+    op = "max_unpool2d"
+    require_pixels(op, input, 2)
+    if differ(input.shape, indices.shape):
+        raise RuntimeError(f"{op}: got {tuple(input.shape)} with indices of {tuple(indices.shape)}: give one each")
+    window = Window.of(op, 2, kernel_size, stride or kernel_size, padding, 1)
+    image = tuple(map(least_size, input.shape[-2:], *window) if output_size is None else output_size[-2:])
+    blank = input.new_zeros(*input.shape[:-2], math.prod(image))
+    return blank.scatter(-1, indices.flatten(-2), input.flatten(-2)).unflatten(-1, image)

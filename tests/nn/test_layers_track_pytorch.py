@@ -81,9 +81,11 @@ CASES = [
     ),
     *cases("ConvTranspose2d(4, 2, 3, 2, 1)", PLANE, output_size=(10, 11)),
     *cases("Embedding(4, 5, padding_idx=1); Embedding(4, 5, max_norm=1.0)", LABELS),
+    *cases("EmbeddingBag(4, 5, include_last_offset=True)", LABELS, np.array([0, 2, 3])),
+    *cases("MaxUnpool2d(2)", normal(1, 1, 2), np.array([[[5, 2]]])),
     *cases(
         """MSELoss(); MSELoss(size_average=False); L1Loss(reduce=False); HuberLoss('sum', 0.5); SmoothL1Loss();
-        PoissonNLLLoss(); CosineSimilarity(); PairwiseDistance(); Bilinear(4, 4, 2); SoftMarginLoss()""",
+        PoissonNLLLoss(); CosineSimilarity(); PairwiseDistance(); Bilinear(4, 4, 2)""",
         ROWS, OTHER,
     ),
     *cases("BCELoss(T.arange(4.0))", CHANCES, CHANCES[::-1].copy()),
@@ -93,7 +95,7 @@ CASES = [
     *cases("TripletMarginLoss()", ROWS, OTHER, THIRD),
     *cases("CosineEmbeddingLoss(-0.9)", ROWS, OTHER, SIGNS),
     *cases("MarginRankingLoss(0.5)", ROWS[:, 0], OTHER[:, 0], SIGNS),
-    *cases("HingeEmbeddingLoss()", ROWS[:, 0], SIGNS),
+    *cases("HingeEmbeddingLoss(); SoftMarginLoss()", ROWS[:, 0], SIGNS),
     *cases(
         "MultiheadAttention(4, 2); MultiheadAttention(4, 2, bias=False, add_bias_kv=True, add_zero_attn=True)",
         QUERIES, KEYS, -KEYS, key_padding_mask=PADDING, attn_mask=normal(4, 3, 5),

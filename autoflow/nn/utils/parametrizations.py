@@ -23,7 +23,7 @@ class WeightNorm(Module):
     def _lengths(self, v: Tensor) -> Tensor:
         if self.dim in (None, -1):  # PyTorch takes -1 for the whole tensor too
             return v.norm()
-        axis = axis_of("weight_norm", self.dim, v.ndim)  # type: ignore[arg-type]
+        axis = axis_of("weight_norm", self.dim, v.ndim)
         return v.norm(2, [other for other in range(v.ndim) if other != axis], True) if v.ndim > 1 else v.abs()
 
     def forward(self, g: Tensor, v: Tensor) -> Tensor:

@@ -34,6 +34,14 @@ _BAD_LABELS = (
 )
 
 
+def _bagged(mode):
+    return lambda T, indices, weight: T.nn.functional.embedding_bag(indices, weight, T.tensor([0, 2, 2, 6]), mode=mode)
+
+
+def _unpooled(T, x):
+    return T.nn.functional.max_unpool2d(*T.nn.functional.max_pool2d(x, 2, return_indices=True), 2, output_size=(7, 10))
+
+
 def _one_hot(T, labels):
     return T.nn.functional.one_hot(labels, 4)
 
@@ -155,8 +163,18 @@ _IMAGES = [
     _function("interpolate/bicubic", _PLANE, size=(12, 6), mode="bicubic"),
     _function("interpolate/trilinear", _VOLUME, scale_factor=1.5, mode="trilinear", recompute_scale_factor=True),
     _function("interpolate/antialias", _PLANE, size=(9, 3), mode="bicubic", antialias=True),
+    _function("upsample", _PLANE, size=3),
     _function("interpolate/area", _PLANE, size=(3, 4), mode="area"),
     _function("pixel_shuffle", normal(2, 8, 3, 5), upscale_factor=2, batched=False),  # PyTorch's empty gradient fails
+    _function("grid_sample", _PLANE, uniform(-2, 2, 2, 4, 3, 2), order=1, refuses=[(ValueError, {"mode": "cubic"})]),
+    _function("grid_sample/reflected", _VOLUME, uniform(-4, 4, 2, 3, 4, 3, 3), padding_mode="reflection", order=1),
+    _function(
+        "grid_sample/nearest", _PLANE, fixed(2, 4, 3, 2),
+        mode="nearest", padding_mode="border", align_corners=True, order=1,
+    ),
+    _function("affine_grid", normal(2, 2, 3), size=(2, 1, 4, 5), align_corners=False, batched=False),
+    _function("affine_grid/volume", normal(2, 3, 4), size=(2, 1, 4, 1, 5), align_corners=True, batched=False),
+    Record("max_unpool2d", _unpooled, [_PLANE]),
     _function("pixel_unshuffle", normal(2, 3, 4, 6), downscale_factor=2, batched=False),
     _function("conv_transpose1d", _LINE, normal(3, 4, 3), dilation=3, output_padding=2),
     _function(
@@ -173,6 +191,10 @@ _SEQUENCES = [
         refuses=[(IndexError, lambda T, i, w: T.nn.functional.embedding(i - 5, w)), (IndexError, {"padding_idx": 5})],
     ),
     _function("embedding/options", integers(0, 5, 9), normal(5, 3), padding_idx=-2, scale_grad_by_freq=True),
+    _function("embedding_bag", integers(0, 5, 3, 7), normal(5, 19), padding_idx=1, order=1, batched=False),
+    Record("embedding_bag/sum", _bagged("sum"), [integers(0, 5, 7), normal(5, 3)], order=1, batched=False),
+    Record("embedding_bag/max", _bagged("max"), [integers(0, 5, 7), normal(5, 3)], order=1, batched=False),
+    _function("bilinear", normal(3, 4), normal(3, 5), normal(2, 4, 5), normal(2)),
     Record("one_hot", _one_hot, [integers(0, 4, 3, 5)], errors=((IndexError, lambda T, i: _one_hot(T, i + 4)),)),
     _function(_ATTENTION, *_HEADS, refuses=[(ValueError, {"dropout_p": 2})]),
     _function(f"{_ATTENTION}/causal", *_HEADS, is_causal=True, scale=0.3),
