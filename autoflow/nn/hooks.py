@@ -78,7 +78,9 @@ class _Tap(Function):
 
 
 def _tracked(values: Sequence[Any]) -> list[int]:
-    return [place for place, value in enumerate(values) if isinstance(value, Tensor) and value.requires_grad]
+    """The places of the floating-point tensors, if any of them requires grad."""
+    places = [place for place, value in enumerate(values) if isinstance(value, Tensor) and value.is_floating_point()]
+    return places if any(values[place].requires_grad for place in places) else []
 
 
 def _tapped(values: Sequence[Any], change: Callable[[Gradients], Gradients]) -> tuple[Any, ...]:

@@ -11,6 +11,7 @@ from autoflow.core.tensor import Tensor
 from autoflow.ops import checks, gathering
 from autoflow.ops.arithmetic import where
 from autoflow.ops.creation import positions
+from autoflow.ops.logic import require
 
 
 def _checked(op: str, labels: Tensor, count: int) -> Tensor:
@@ -79,8 +80,8 @@ def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> t
         return positions(input.shape[0])[:, None].expand(input.shape).reshape(input.numel()), input.shape[0]
     if input.ndim != 1 or offsets is None or offsets.ndim != 1:
         raise ValueError(f"embedding_bag: got {tuple(input.shape)}: give rows of indices, or a vector with offsets")
-    misplaced = (offsets[:1] != 0).sum() + (offsets[1:] < offsets[:-1]).sum()
-    checks.within(misplaced, 0, 1, ValueError, "embedding_bag: the offsets must start at 0 and never fall")
+    ordered = (offsets[:1] == 0).all() & (offsets[1:] >= offsets[:-1]).all()
+    require(ordered, ValueError, "embedding_bag: the offsets must start at 0 and never fall")
     starts = _checked("embedding_bag", offsets, input.shape[0] + 1)
     marks = _tally(starts, input.shape[0] + 1)
     return (marks.cumsum(0)[:-1] - 1).clamp(min=0), offsets.shape[0] - include_last_offset

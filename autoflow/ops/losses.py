@@ -13,6 +13,7 @@ from autoflow.ops.activations import below_maximum, logsigmoid
 from autoflow.ops.arithmetic import where
 from autoflow.ops.creation import positions
 from autoflow.ops.elementary import exp, log
+from autoflow.ops.logic import require
 from autoflow.ops.normalization import pairwise_distance
 
 
@@ -123,9 +124,10 @@ def _surprise(p: Tensor, target: Tensor) -> Tensor:
 def _binary_cross_entropy(input: Tensor, target: Tensor, weight: Tensor | None, *, reduction: str) -> Tensor:
     op, wide = "binary_cross_entropy", input.to(dtypes.computed_as(input.dtype))
     checks.require_floating(op, input._spec)
-    outside = sum((~((x >= 0.0) & (x <= 1.0))).sum() for x in (input, target))
-    message = f"{op}: {{value}} values are not between 0 and 1: for logits, use {op}_with_logits"
-    checks.within(outside, 0, 1, RuntimeError, message)  # type: ignore[arg-type]
+    for x in (input, target):
+        require(
+            (x >= 0.0) & (x <= 1.0), RuntimeError, f"{op}: a value is outside [0, 1]: for logits use {op}_with_logits"
+        )
     return _binary_total(op, apply(_surprise, (wide, target)), input, target, weight, reduction).to(input.dtype)
 
 
@@ -188,7 +190,7 @@ def gaussian_nll_loss(
         variance = variance.unsqueeze(-1)
     require_same_shape(op, input, target)
     require_same_shape(op, input, variance)
-    checks.within((variance < 0).sum(), 0, 1, ValueError, f"{op}: {{value}} variances are negative")
+    require(~(variance < 0), ValueError, f"{op}: a variance is negative: pass it through softplus() or exp()")
     variance = variance.detach().clamp(min=eps) + (variance - variance.detach())
     losses = (log(variance) + (input - target).square() / variance) * 0.5
     return reduced(op, losses + 0.5 * math.log(math.tau) if full else losses, reduction)

@@ -16,6 +16,7 @@ from autoflow.core.sizes import Shape, derived, differ, known, replaced
 from autoflow.core.spec import Spec, channels_last, dense
 from autoflow.core.tensor import Tensor
 from autoflow.ops.arithmetic import where
+from autoflow.ops.batching import along_first_axis
 from autoflow.ops.checks import require_floating
 from autoflow.ops.convolution import Sizes, per_dimension
 from autoflow.ops.creation import positions
@@ -103,7 +104,7 @@ def _at_taps(g: Tensor, taps: Tensor, window: Window) -> Tensor:
     return picked
 
 
-_unpool = Op("max_unpool", _infer_unpool, _lower_unpool, (_at_taps, None))
+_unpool = Op("max_unpool", _infer_unpool, _lower_unpool, (_at_taps, None), batch=along_first_axis)
 _max_pool = Op(
     "max_pool",
     _infer_max_pool,
@@ -111,6 +112,7 @@ _max_pool = Op(
     lambda g, x_spec, out, window: [
         g[0] if g[0] is None else apply(_unpool, (g[0], out[1].detach()), (window, tuple(x_spec.shape)))
     ],
+    batch=along_first_axis,
 )
 
 
