@@ -37,8 +37,8 @@ def main() -> None:
         help="the folder of Fashion-MNIST's four IDX files (default: a sample)",
     )  # fmt: skip
     parser.add_argument("--images", type=positive, default=2048, metavar="N", help="to train and test on at most")
-    parser.add_argument("--size", type=positive, default=96, metavar="N", help="in pixels (default: 96; ImageNet: 224)")
-    parser.add_argument("--epochs", type=positive, default=3, metavar="N")
+    parser.add_argument("--size", type=positive, default=64, metavar="N", help="in pixels (default: 64; ImageNet: 224)")
+    parser.add_argument("--epochs", type=positive, default=2, metavar="N")
     options = parser.parse_args()
 
     autoflow.manual_seed(0)

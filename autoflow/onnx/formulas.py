@@ -40,8 +40,7 @@ def _is_infinite(x: Value) -> Value:
 
 
 _SAME_NAME = (
-    "abs acos acosh asin asinh atan atanh cos cosh erf exp log neg pow reciprocal relu sigmoid sign sin sinh sqrt tan "
-    "tanh"
+    "abs acos acosh asin asinh atan atanh cos cosh erf exp log neg pow reciprocal relu sigmoid sign sin sinh sqrt tanh"
 )
 
 ARITHMETIC: dict[str, Formula] = {
@@ -65,6 +64,7 @@ ARITHMETIC: dict[str, Formula] = {
     "rsqrt": lambda x: 1 / x.op("Sqrt"),
     "expm1": lambda x: x.op("Exp") - 1,
     "log1p": lambda x: (x + 1).op("Log"),
+    "tan": lambda x: x.op("Sin") / x.op("Cos"),  # onnxruntime has no Tan for float64
     "exp2": lambda x: x.like(2) ** x,
     "log2": lambda x: x.op("Log") / math.log(2),
     "log10": lambda x: x.op("Log") / math.log(10),

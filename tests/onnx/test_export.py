@@ -4,13 +4,13 @@ import io
 import runpy
 from pathlib import Path
 
-import numpy as np
 import onnx
 import onnxruntime
 import pytest
 
 import autoflow as af
 from autoflow import nn
+from tests.ops.harness import assert_same
 from tests.ops.test_records import RECORDS
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -37,8 +37,7 @@ def assert_matches(data, model, *cases):
         feeds = {port.name: x.numpy() for port, x in zip(session.get_inputs(), flattened(args), strict=True)}
         with af.no_grad():
             wanted = flattened(model(*args))
-        for got, expected in zip(session.run(None, feeds), wanted, strict=True):
-            np.testing.assert_allclose(got, expected.detach().numpy(), rtol=1e-4, atol=2e-5, strict=True)
+        assert_same(list(map(af.tensor, session.run(None, feeds))), wanted)
 
 
 def assert_exports(model, *makers):
