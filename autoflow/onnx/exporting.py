@@ -44,10 +44,11 @@ def _named(role: str, value: Any, names: Sequence[str] | None) -> dict[str, Tens
     return dict(zip(chosen, tensors, strict=True))
 
 
-def _batch_axes(inputs: Mapping[str, Tensor]) -> dict[str, Axes]:
-    """The first dimension of the first input that has one, and of the others that agree with it."""
-    batch = next((tensor.shape[:1] for tensor in inputs.values() if tensor.ndim), None)
-    return {name: {0: "batch"} for name, tensor in inputs.items() if tensor.shape[:1] == batch}
+def _batch_axes(model: Any, inputs: Mapping[str, Tensor]) -> dict[str, Axes]:
+    """The batch dimension of the first input that has one, and of the others that agree with it."""
+    axis = 0 if getattr(model, "batch_first", True) else 1
+    sizes = {name: tensor.shape[axis] for name, tensor in inputs.items() if tensor.ndim > 2 * axis}
+    return {name: {axis: "batch"} for name, size in sizes.items() if size == next(iter(sizes.values()))}
 
 
 def _labels(name: str, rank: int, dynamic_axes: Mapping[str, Axes]) -> dict[int, str]:
@@ -112,8 +113,10 @@ def export(
     """Write a model, as it computes in `eval()` mode, to a path or a binary file.
 
     `args` is an example input, or a tuple of the model's arguments. Each tensor in them becomes an input with its
-    dtype and shape, and anything else is fixed. The first dimension is left free as the batch, unless `dynamic_axes`
-    says which are free: `{"input": {1: "batch"}}`. An op with no mapping raises NotImplementedError, which names it.
+    dtype and shape, and anything else is fixed. The batch size is left free: the first dimension, or the second if
+    `model.batch_first` is False. `dynamic_axes` chooses others: `{"input": {0: "batch", 1: "length"}}`.
+
+    An op with no mapping raises NotImplementedError, which names it.
     """
     if importlib.util.find_spec("onnx") is None:
         raise ImportError("export: the onnx package is missing: pip install 'autoflow[onnx]'")
@@ -123,7 +126,7 @@ def export(
         raise ValueError(f"export: got opset_version={opset_version}: use {_OPSETS[0]} to {_OPSETS[-1]}")
     arguments = (args if isinstance(args, tuple) else (args,), kwargs or {})
     examples = _named("input", arguments, input_names)
-    dynamic_axes = _batch_axes(examples) if dynamic_axes is None else dynamic_axes
+    dynamic_axes = _batch_axes(model, examples) if dynamic_axes is None else dynamic_axes
 
     graph = Graph()
     inputs, size_names = _placeholders(graph, examples, dynamic_axes)

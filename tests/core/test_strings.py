@@ -62,7 +62,7 @@ def test_strings_can_be_fed_and_fetched():
 
 REFUSED = {
     "add": lambda x: x + x, "number": lambda x: x * 2, "negate": lambda x: -x, "exp": af.exp, "sum": af.sum,
-    "argmax": af.argmax, "matmul": lambda x: x @ x, "order": lambda x: x < x,
+    "mean": af.mean, "argmax": af.argmax, "matmul": lambda x: x @ x, "order": lambda x: x < x,
     "in place": lambda x: x.add_(x), "to numbers": lambda x: x.long(), "from numbers": lambda x: af.ones(1).to(x.dtype),
     "fill": lambda x: x.fill_(1), "equal to a number": lambda x: x == 0, "join": lambda x: af.cat([x, af.ones(2, 2)]),
     "buffer": lambda x: x.buffer(), "mixed": lambda x: af.tensor(["a", 1]), "none": lambda x: af.tensor(["a", None]),

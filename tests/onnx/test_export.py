@@ -71,6 +71,10 @@ def labels(batch):
     return af.randint(0, 6, (batch,))
 
 
+def padding(batch):
+    return af.rand(batch, 3) < 0.4
+
+
 def stirred(model):
     """Weights and statistics that differ from the ones and zeros that would hide a mix-up."""
     with af.no_grad():
@@ -154,6 +158,12 @@ LAYERS = [
     ("TripletMarginLoss", (), {}, (6,), (6,), (6,)),
     ("Dropout1d", (), {}, LINE),
     ("Dropout3d", (), {}, VOLUME),
+    ("EmbeddingBag", (11, 3), {}, tokens),
+    ("Unflatten", (1, (2, 2)), {}, IMAGE),
+    ("MultiheadAttention", (8, 2), FIRST, SEQUENCE, (3, 8), (3, 8), padding),
+    ("TransformerEncoderLayer", (8, 2, 16), FIRST | {"activation": "gelu", "norm_first": True}, SEQUENCE),
+    ("TransformerDecoderLayer", (8, 2, 16), FIRST, SEQUENCE, (3, 8)),
+    ("Transformer", (8, 2, 1, 1, 16), FIRST, SEQUENCE, (3, 8)),
     ("Embedding", (11, 3), {}, tokens),
     ("Fold", ((4, 4), 2), {}, LINE),
     ("Unfold", (3, 2, 1, 2), {}, IMAGE),
@@ -177,6 +187,21 @@ def test_every_layer(layer):
     assert_exports(stirred(getattr(nn, name)(*args, **keywords)), *makers)
 
 
+def test_unpooling():
+    pool, unpool = nn.MaxPool2d(2, return_indices=True), nn.MaxUnpool2d(2)
+
+    def function(x):
+        return unpool(*pool(x))
+
+    assert_matches(exported(function, af.randn(2, *IMAGE)), function, (af.randn(3, *IMAGE),))
+
+
+def test_a_lazy_layer_is_exported_once_it_has_run():
+    model = nn.Sequential(nn.LazyConv2d(2, 3), nn.LazyBatchNorm2d(), nn.Flatten(), nn.LazyLinear(3))
+    model(af.randn(2, *IMAGE))
+    assert_exports(model, IMAGE)
+
+
 @pytest.mark.parametrize("record", [r for r in RECORDS if r.symbolic and r.inputs], ids=lambda record: record.name)
 def test_every_op_matches_or_is_refused_by_name(record):
     def function(*tensors):
@@ -193,15 +218,20 @@ def test_every_op_matches_or_is_refused_by_name(record):
         assert_matches(data, function, args)
 
 
-def test_other_axes_can_be_free_and_nested_arguments_are_flattened():
+def test_a_layer_that_takes_time_first_has_its_batch_second_in_every_nested_argument():
     def case(batch):
         return af.randn(4, batch, 3), (af.randn(1, batch, 2), af.randn(1, batch, 2))
 
-    model, names = nn.LSTM(3, 2), ["x", "hidden", "memory"]
+    model = nn.LSTM(3, 2)
+    assert_matches(exported(model, case(2)), model, case(1), case(3))
+
+
+def test_a_model_that_needs_its_first_size_is_told_to_name_its_batch():
+    model = nn.Sequential(nn.GRU(3, 2))
     with pytest.raises(ValueError, match="dynamic_axes"):
-        exported(model, case(2))
-    data = exported(model, case(2), input_names=names, dynamic_axes={name: {1: "batch"} for name in names})
-    assert_matches(data, model, case(1), case(3))
+        exported(model, af.randn(4, 2, 3))
+    data = exported(model, af.randn(4, 2, 3), input_names=["x"], dynamic_axes={"x": {1: "batch"}})
+    assert_matches(data, model, (af.randn(4, 5, 3),))
 
 
 def test_arithmetic_on_a_free_size_is_exported():
@@ -209,7 +239,15 @@ def test_arithmetic_on_a_free_size_is_exported():
 
     def function(x):
         count = x.shape[0]
-        return x[1:], x[:-1:2], table[:count], x / count**0.5, af.arange(1, count // 2 + 3), af.ones(count % 3 + 1)
+        return (
+            x[-1],
+            x[1:],
+            x[:-1:2],
+            table[:count],
+            x / count**0.5,
+            af.arange(1, count // 2 + 3),
+            af.ones(count % 3 + 1),
+        )
 
     assert_matches(exported(function, af.randn(4)), function, (af.randn(1),), (af.randn(8),))
 
