@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import io
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -27,7 +29,14 @@ def new_figure(width: float, height: float) -> Figure:
     """A figure of that size in inches, which pyplot does not keep alive and a notebook can show."""
     from matplotlib.figure import Figure
 
-    return Figure(figsize=(width, height), dpi=120, layout="constrained")
+    figure = Figure(figsize=(width, height), dpi=120, layout="constrained")
+    vars(figure)["_repr_png_"] = functools.partial(as_png, figure)
+    return figure
+
+
+def as_png(figure: Figure) -> bytes:
+    figure.savefig(buffer := io.BytesIO(), format="png")
+    return buffer.getvalue()
 
 
 def save(figure: Figure, path: Destination) -> Figure:

@@ -1,5 +1,6 @@
 """Reads Fashion-MNIST's four IDX files for the examples."""
 
+import argparse
 import gzip
 import math
 import struct
@@ -12,6 +13,11 @@ import autoflow
 
 SAMPLE = Path(__file__).parent / "data" / "fashion-mnist"
 MOST_BYTES = 1 << 30
+
+
+def add_option(parser: argparse.ArgumentParser) -> None:
+    meaning = "the folder of Fashion-MNIST's four IDX files, gzipped or not (default: a sample of 6,000 images)"
+    parser.add_argument("--data", type=Path, default=SAMPLE, metavar="DIR", help=meaning)
 
 
 def read_idx(folder: Path, name: str, item_shape: tuple[int, ...]) -> np.ndarray:

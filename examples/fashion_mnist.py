@@ -1,7 +1,5 @@
 """Train a classifier on Fashion-MNIST, and plot its loss."""
 
-from pathlib import Path
-
 import fashion_data
 from options import new_parser, positive
 from tqdm import tqdm
@@ -42,10 +40,7 @@ def evaluate(model: nn.Module, batches: DataLoader) -> tuple[float, float]:
 def main() -> None:
     parser = new_parser(__doc__)
     parser.add_argument("--model", choices=EPOCHS, default="mlp")
-    parser.add_argument(
-        "--data", type=Path, default=fashion_data.SAMPLE, metavar="DIR",
-        help="the folder of the four IDX files, gzipped or not (default: a sample of 6,000 images)",
-    )  # fmt: skip
+    fashion_data.add_option(parser)
     parser.add_argument("--epochs", type=positive, metavar="N", help=f"default: {EPOCHS}")
     options = parser.parse_args()
     epochs = options.epochs or EPOCHS[options.model]

@@ -100,7 +100,9 @@ def main() -> None:
         for _ in range(ADAM_STEPS):
             adam.step(closure)
         bar.set_description("L-BFGS")
-        lbfgs = autoflow.optim.LBFGS(parameters, max_iter=options.iterations or iterations, line_search_fn="strong_wolfe")
+        lbfgs = autoflow.optim.LBFGS(
+            parameters, max_iter=options.iterations or iterations, line_search_fn="strong_wolfe"
+        )
         lbfgs.step(lambda: closure(1e4))  # its thresholds are absolute, so it would give up early on a tiny loss
 
     x, t = np.meshgrid(np.linspace(-1, 1, 256), np.arange(100) / 100, indexing="ij")

@@ -37,6 +37,13 @@ def get_worker_info() -> WorkerInfo | None:
     return _info
 
 
+def seed_everything(seed: int) -> None:
+    """Restart autoflow's, Python's and NumPy's global random numbers, as three unrelated streams."""
+    manual_seed(seed)
+    random.seed(seed)
+    np.random.seed(np.random.SeedSequence(seed).generate_state(4))
+
+
 class _Epoch(NamedTuple):
     """The request that starts an epoch. Every other request is for a batch, and gets one reply."""
 
@@ -78,9 +85,7 @@ def _serve(connection: Any, fetcher: Fetcher, prepare: Callable[[int], None] | N
         request = connection.recv()
         if isinstance(request, _Epoch):
             _info, stream = WorkerInfo(*request, fetcher.dataset), None
-            manual_seed(request.seed)
-            random.seed(request.seed)
-            np.random.seed(np.random.SeedSequence(request.seed).generate_state(4))
+            seed_everything(request.seed)
             continue
         assert _info is not None
         try:
