@@ -30,7 +30,7 @@ class Profile(Timeline):
     """The whole block's time, Python and compilation included."""
 
     def totals(self, by: str = "kernel") -> list[Total]:
-        """The time of each fused "kernel", or of each "op", longest first. Ops that were fused share their time evenly."""
+        """The time of each fused "kernel", or of each "op", longest first. Fused ops share their time evenly."""
         if by not in ("kernel", "op"):
             raise ValueError(f"Profile: by={by!r} must be 'kernel' or 'op'")
         times = collections.defaultdict(list)

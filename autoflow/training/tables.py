@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], total: Sequence[str], alignments: str) -> str:
-    """Columns as wide as their cells, each aligned by its `<` or `>`, with rules under the header and over the total."""
+    """Columns, each aligned by its `<` or `>`, with rules under the header and over the total."""
     widths = [max(map(len, column)) for column in zip(header, *rows, total, strict=True)]
     rule = ["-" * width for width in widths]
     return "\n".join(
