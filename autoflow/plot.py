@@ -85,10 +85,11 @@ def _thinned(steps: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndar
 def draw_curve(ax: Axes, steps: np.ndarray, values: np.ndarray, *, smooth: bool = True, **style: Any) -> Line2D:
     """Draw one curve, and return its main line. A long one is faint under its moving mean."""
     if len(values) <= _FEW_POINTS or not smooth:
-        marker = "o" if len(values) <= _FEW_POINTS else ""
-        return ax.plot(*_thinned(steps, values), **{"marker": marker, "markersize": 4} | style)[0]
+        style.setdefault("marker", "o" if len(values) <= _FEW_POINTS else "")
+        return ax.plot(*_thinned(steps, values), markersize=4, **style)[0]
     (raw,) = ax.plot(*_thinned(steps, values), alpha=0.25, linewidth=0.8, color=style.get("color"))
-    return ax.plot(*_smoothed(steps, values), **style | {"color": raw.get_color(), "zorder": 2.1})[0]
+    style["color"] = raw.get_color()
+    return ax.plot(*_smoothed(steps, values), zorder=2.1, **style)[0]
 
 
 def label_axes(ax: Axes, x: str, y: str, lines: Sequence[Line2D] = ()) -> None:

@@ -61,18 +61,12 @@ def main() -> None:
         alone, together, reducing = measure(group, model, shape)
         nbytes = sum(parameter.nbytes for parameter in model.parameters())
         if group.rank == 0:
-            print(
-                f"{name}: {nbytes / 1e6:.2f} MB of gradients, {group.size} rank(s) of {autoflow.get_num_threads()} thread(s)"
-            )
-            print(
-                f"  measured: {alone * 1e3:.2f} ms alone, {together * 1e3:.2f} ms together, {reducing * 1e3:.2f} ms in MPI"
-            )
-            print(f"  measured: {1 - alone / together:.0%} of a step is communication, packing included")
-            for hosts in (8, 64):
-                projected = together + network_seconds(nbytes, hosts)
-                print(
-                    f"  projected for {hosts} hosts: {projected * 1e3:.2f} ms, {1 - alone / projected:.0%} communication"
-                )
+            print(f"{name}, {nbytes / 1e6:.2f} MB of gradients: {alone * 1e3:.2f} ms a step with no averaging")
+            print(f"  {reducing * 1e3:.2f} ms of a step is in MPI, with {autoflow.get_num_threads()} thread(s) a rank")
+            steps = {f"measured on {group.size} rank(s)": together}
+            steps |= {f"projected for {hosts} hosts": together + network_seconds(nbytes, hosts) for hosts in (8, 64)}
+            for label, seconds in steps.items():
+                print(f"  {label}: {seconds * 1e3:.2f} ms, {1 - alone / seconds:.0%} of it packing and communication")
 
 
 if __name__ == "__main__":

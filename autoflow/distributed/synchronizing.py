@@ -49,15 +49,13 @@ def _average(group: Group, parameters: list[Tensor], dtype: dtypes.DType) -> Non
 class Synchronizer:
     """Averages a model's gradients over the ranks at the end of each `backward` that reaches it."""
 
-    def __init__(self, group: Group, model: Module) -> None:
+    def __init__(self, group: Group) -> None:
         self.group, self._paused = group, False
         self._parameters: dict[Tensor, None] = {}
-        differentiate.after_backward.append(self._after_backward)
-        self.remove = weakref.finalize(model, self._stop)
-        """Stop averaging for good. That also happens when the model is gone."""
 
-    def _stop(self) -> None:
-        differentiate.after_backward.remove(self._after_backward)
+    def remove(self) -> None:
+        """Stop averaging, until the model is synchronized again."""
+        self._parameters.clear()
 
     def _after_backward(self, reached: Iterable[Tensor]) -> None:
         if self._paused or self.group.size == 1 or self._parameters.keys().isdisjoint(reached):
@@ -82,6 +80,11 @@ class Synchronizer:
 _synchronizers: weakref.WeakKeyDictionary[Module, Synchronizer] = weakref.WeakKeyDictionary()
 
 
+def _after_backward(reached: Iterable[Tensor]) -> None:
+    for synchronizer in list(_synchronizers.values()):
+        synchronizer._after_backward(reached)
+
+
 def synchronize(model: Module, optimizer: Optimizer | None = None) -> Synchronizer:
     """Give every rank rank 0's state, and from now on make each `backward` leave the ranks' average gradient.
 
@@ -101,7 +104,8 @@ def synchronize(model: Module, optimizer: Optimizer | None = None) -> Synchroniz
         if optimizer and state:
             optimizer.load_state_dict(state)
     model = getattr(model, "__wrapped__", model)  # a jit wrapper may be gone before its model
-    if model not in _synchronizers or not _synchronizers[model].remove.alive:
-        _synchronizers[model] = Synchronizer(group, model)
-    _synchronizers[model]._parameters.update(own | dict.fromkeys(others))
-    return _synchronizers[model]
+    synchronizer = _synchronizers.setdefault(model, Synchronizer(group))
+    synchronizer._parameters.update(own | dict.fromkeys(others))
+    if _after_backward not in differentiate.after_backward:
+        differentiate.after_backward.append(_after_backward)
+    return synchronizer

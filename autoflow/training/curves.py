@@ -79,7 +79,7 @@ class LiveCurve:
         self._display: Any = None
         if path is None:
             try:
-                from IPython.display import DisplayHandle
+                from IPython.display import DisplayHandle  # type: ignore[import-not-found, unused-ignore]
             except ImportError as error:
                 raise ImportError("LiveCurve: there is no IPython to draw in: give the path of a picture") from error
             self._display = DisplayHandle()

@@ -11,7 +11,7 @@ class Progress:
     """Shows the epoch, the recent loss, the last validation and the time left. It costs little when it is hidden."""
 
     def __init__(self, history: History, epochs: int, steps_per_epoch: int | None, shown: bool | None) -> None:
-        from tqdm import tqdm
+        from tqdm import tqdm  # type: ignore[import-untyped, unused-ignore]
 
         if shown is None:
             shown = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())

@@ -144,7 +144,7 @@ def test_a_non_finite_loss_names_its_step_and_spoils_nothing(tmp_path):
     with pytest.raises(FloatingPointError, match="nan at step 7, in epoch 2"):
         run(model, validation=None, loss=loss, checkpoint=path)
     assert all(parameter.isfinite().all() for parameter in model.parameters())
-    assert run(validation=None, checkpoint=path).losses == run(validation=None).losses
+    assert run(validation=None, loss=loss, checkpoint=path).losses == run(validation=None, loss=loss).losses
 
 
 def test_weights_that_an_epochs_last_step_spoils_are_not_saved(tmp_path):

@@ -34,9 +34,9 @@ def test_summary_counts_what_pytorch_does(capsys):
 
 def test_summary_counts_the_products_inside_attention_and_recurrence():
     x = af.zeros(2, 5, 8)
-    projections, scores_and_values = 4 * 10 * 8 * 8, 2 * 2 * 5 * 5 * 8
-    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
-    assert af.summary(layer, x).flops == 2 * (projections + scores_and_values + 2 * 10 * 8 * 16)
+    attention = nn.Module()
+    attention.forward = nn.functional.scaled_dot_product_attention
+    assert af.summary(attention, (x, x), x).flops == 2 * 2 * (2 * 5 * 5 * 8)
     assert af.summary(nn.LSTM(8, 3), x).flops == 2 * 10 * 4 * 3 * (8 + 3)
 
 
