@@ -65,6 +65,11 @@ def _interned(spec: Spec | None) -> Spec | None:
     return strided(spec.shape, spec.dtype, dense_strides(spec.shape), spec.role)
 
 
+def _truncate(table: dict[Any, Any], count: int) -> None:
+    while len(table) > count:
+        table.popitem()
+
+
 class Builder:
     """Adds a Graph's operations."""
 
@@ -103,9 +108,8 @@ class Builder:
                 self._prefix = outer
                 if not keep:
                     self._effects = effects
-                    for table, count in zip((self.operations, self.lifted), counts, strict=True):
-                        while len(table) > count:
-                            table.popitem()
+                    _truncate(self.operations, counts[0])
+                    _truncate(self.lifted, counts[1])
 
     @contextlib.contextmanager
     def sketch(self) -> Iterator[None]:
@@ -276,7 +280,7 @@ class Builder:
                 self._rebind(operands[0], self.lift(operands[1], op))
                 return ()
             writes = {*op.writes, *(i for i, operand in enumerate(operands) if isinstance(operand, GeneratorState))}
-            lifted = [
+            lifted: list[Any] = [
                 operand if operand is None else self._target(operand, op) if i in writes else self.lift(operand, op)
                 for i, operand in enumerate(operands)
             ]

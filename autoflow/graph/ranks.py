@@ -31,7 +31,7 @@ class Unranked(Spec):
     """A dtype, and no more."""
 
     shape = strides = _AnyShape()  # type: ignore[assignment]
-    ndim = property(_refuse)  # type: ignore[assignment]
+    ndim = property(_refuse)
 
     def __init__(self, dtype: DType) -> None:
         self.dtype, self.role = dtype, Role.TENSOR
@@ -42,7 +42,7 @@ class Unranked(Spec):
 
 def declared(graph: object, dtype: DType, shape: Sequence[int | None] | None) -> Spec:
     """The spec of a placeholder."""
-    if shape is None or shape is Unranked.shape:
+    if shape is None or isinstance(shape, _AnyShape):
         return Unranked(dtype)
     sizes: list[Any] = [Unknown(graph, int, ()) if size is None or not known(size) else as_size(size) for size in shape]
     if len(sizes) > MOST_DIMENSIONS or any(known(size) and size < 0 for size in sizes):

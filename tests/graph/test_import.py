@@ -85,7 +85,7 @@ def test_nodes_in_any_order_keep_their_names_types_and_outputs(graph, run):
         (data(placeholder("a", None, 2), const("b", [[1]]), ("c", "MatMul", "a", "b")), "'c' .* inner sizes"),
         (data(const("a", 1), ("b", "Mul", "a", "c"), ("c", "Neg", "b")), "form a cycle"),
         (data(("a", "While"), ("b", "Switch"), ("c", "While"), ("d", "Unique")), "Switch, Unique, While"),
-        (data(const("a", [1]), ("b", "Unpack", "a", {"num": 10**12})), "65,536 outputs"),
+        (data(const("a", [1]), ("b", "Unpack", "a", {"num": 10**12})), "10,000 outputs"),
         (data(const("a", [2**30] * 2, af.int32), const("b", 0), ("c", "Fill", "a", "b")), "too large"),
         (listed([2**40, 2**40], "float_val", [1]), "cannot fill"),
         (listed([1], "float_val", [1, 2]), "cannot fill"),

@@ -19,11 +19,10 @@ from autoflow.core.spec import Spec, dense
 from autoflow.core.tensor import Tensor
 from autoflow.graph.tensorflow.table import Ints, op_type, require
 from autoflow.nn import functional
-from autoflow.ops import checks, random
-from autoflow.ops.arithmetic import where
+from autoflow.ops import checks, logic, random, reductions
+from autoflow.ops.arithmetic import maximum, minimum, where
 from autoflow.ops.contraction import einsum
 from autoflow.ops.host import numpy_op
-from autoflow.ops.reductions import count_along
 from autoflow.ops.views import sliced, spread
 
 
@@ -41,7 +40,7 @@ NAMESAKES = (
 )  # fmt: skip
 """Functions of one tensor that have the same name here, in lower case."""
 
-_FORMULAS: dict[str, dict[str, Callable[..., Tensor]]] = {
+_FORMULAS: dict[str, dict[str, Any]] = {
     "T -> T": {
         **{name: operator.methodcaller(name.lower()) for name in NAMESAKES},
         "Elu": functional.elu,
@@ -54,7 +53,7 @@ _FORMULAS: dict[str, dict[str, Callable[..., Tensor]]] = {
         "Softplus": functional.softplus,
         "Softsign": functional.softsign,
     },
-    "T -> bool": {"IsFinite": Tensor.isfinite, "IsInf": Tensor.isinf, "IsNan": Tensor.isnan},
+    "T -> bool": {"IsFinite": logic.isfinite, "IsInf": logic.isinf, "IsNan": logic.isnan},
     "bool -> bool": {"LogicalNot": operator.invert},
     "T T -> T": {
         "Add AddV2": operator.add,
@@ -62,8 +61,8 @@ _FORMULAS: dict[str, dict[str, Callable[..., Tensor]]] = {
         "DivNoNan": _divide_or_zero,
         "FloorDiv": lambda x, y: (x / y).floor() if x.is_floating_point() else x // y,
         "FloorMod": operator.mod,
-        "Maximum": Tensor.maximum,
-        "Minimum": Tensor.minimum,
+        "Maximum": maximum,
+        "Minimum": minimum,
         "Mul": operator.mul,
         "Pow": operator.pow,
         "SquaredDifference": lambda x, y: (x - y).square(),
@@ -119,7 +118,7 @@ def _select_rows(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
 def _mean(x: Tensor, axes: Ints, keep: bool) -> Tensor:
     if x.is_floating_point():
         return x.mean(axes, keep)
-    return x.sum(axes, keep).div(derived(max, count_along(x, tuple(axes)), 1), rounding_mode="trunc")
+    return x.sum(axes, keep).div(derived(max, reductions.count_along(x, tuple(axes)), 1), rounding_mode="trunc")
 
 
 def _extreme(x: Tensor, axes: Ints, keep: bool, *, largest: bool) -> Tensor:
@@ -139,13 +138,13 @@ def _enter_reduction(name: str, signature: str, reduce: Callable[[Tensor, Ints, 
         return reduce(x, axes, keep_dims) if axes and x.ndim else x
 
 
-_enter_reduction("Sum", "T Tidx -> T", Tensor.sum)
-_enter_reduction("Prod", "T Tidx -> T", Tensor.prod)
+_enter_reduction("Sum", "T Tidx -> T", reductions.sum)
+_enter_reduction("Prod", "T Tidx -> T", reductions.prod)
 _enter_reduction("Mean", "T Tidx -> T", _mean)
 _enter_reduction("Max", "T Tidx -> T", functools.partial(_extreme, largest=True))
 _enter_reduction("Min", "T Tidx -> T", functools.partial(_extreme, largest=False))
-_enter_reduction("All", "bool Tidx -> bool", Tensor.all)
-_enter_reduction("Any", "bool Tidx -> bool", Tensor.any)
+_enter_reduction("All", "bool Tidx -> bool", reductions.all)
+_enter_reduction("Any", "bool Tidx -> bool", reductions.any)
 
 
 @op_type("ArgMax", "T Tidx -> output_type")

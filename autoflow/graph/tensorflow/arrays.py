@@ -220,17 +220,18 @@ def _strided_slice(
     require(len(begin) == len(end) == len(strides) and all(strides), "begin, end and nonzero strides must pair up")
     parts: list[Any] = []
     for i, (start, stop, step) in enumerate(zip(begin, end, strides, strict=True)):
-        bounds = [None if mask >> i & 1 else bound for mask, bound in ((begin_mask, start), (end_mask, stop))]
+        first, last = None if begin_mask >> i & 1 else start, None if end_mask >> i & 1 else stop
         if ellipsis_mask >> i & 1 or new_axis_mask >> i & 1:
             parts.append(... if ellipsis_mask >> i & 1 else None)
         else:
-            parts.append(start if shrink_axis_mask >> i & 1 else slice(*bounds, step))
+            parts.append(start if shrink_axis_mask >> i & 1 else slice(first, last, step))
     used = [part for part in parts if part is not None and part is not ...]
     axis = 0
     for i, part in enumerate(parts):
         if isinstance(part, slice) and part.step < 0:
             x = x.flip(axis)
-            parts[i] = slice(*(None if n is None else -1 - n for n in (part.start, part.stop)), -part.step)
+            first, last = (None if n is None else -1 - n for n in (part.start, part.stop))
+            parts[i] = slice(first, last, -part.step)
         elif part == slice(None, None, 1):
             parts[i] = slice(None)
         axis += x.ndim - len(used) if part is ... else part is not None

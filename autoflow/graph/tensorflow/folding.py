@@ -19,7 +19,7 @@ from autoflow.graph.ranks import certain, ranked
 from autoflow.graph.replay import computing_now
 from autoflow.graph.tensorflow.table import OP_TYPES
 
-_MOST_ELEMENTS = 1 << 16
+_MOST_ELEMENTS = 1024
 _OF_SHAPES: dict[str, Callable[[Sequence[int]], Any]] = {"Shape": list, "ShapeN": list, "Size": math.prod, "Rank": len}
 
 

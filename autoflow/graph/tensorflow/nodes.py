@@ -48,10 +48,8 @@ def _infer(builder: Builder, kind: OpType, inputs: Sequence[Output], params: tup
         with builder.sketch():
             return [result._spec for result in as_list(kind.define(*inputs, attributes=params[0], statics=statics))]
     except (ValueError, TypeError) as error:
-        is_settled = all(certain(x._spec) for x in inputs) and all(
-            known(*np.array(v, object).flat) for _, v in statics or ()
-        )
-        if is_settled or isinstance(error, BuildError):
+        is_settled = statics is not None and all(known(*np.array(value, object).flat) for _, value in statics)
+        if isinstance(error, BuildError) or (is_settled and all(certain(x._spec) for x in inputs)):
             raise
         return list(map(Unranked, types))
 

@@ -47,6 +47,8 @@ _DTYPES = {number: dtype for dtype, (number, _) in _ELEMENTS.items()}
 
 MOST_IMPLIED_BYTES = 1 << 30
 """A constant may list a few values and repeat the last. This bounds what all of one file's repeats come to."""
+_STRING_BYTES = 256
+"""What a repeated string counts for, since each is handled as a Python object."""
 
 
 class Sizes(NamedTuple):
@@ -139,7 +141,7 @@ class Decoder:
             )
             return values.reshape(sizes)
         listed = list(getattr(message, field))
-        self._implied_bytes += (count - len(listed)) * dtype.itemsize
+        self._implied_bytes += (count - len(listed)) * (_STRING_BYTES if dtype is dtypes.string else dtype.itemsize)
         if len(listed) > count or self._implied_bytes > MOST_IMPLIED_BYTES:
             raise ValueError(
                 f"{len(listed)} value(s) cannot fill a {dtype.name}{list(shape)}: "

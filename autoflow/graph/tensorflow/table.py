@@ -21,7 +21,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Ints = Sequence[int]
 Pairs = Sequence[Sequence[int]]
 
-MOST_OUTPUTS = 1 << 16
+MOST_OUTPUTS = 10_000
 
 HINTS = {
     "grad_a", "grad_b", "grad_x", "grad_y", "incompatible_shape_error", "seed", "seed2", "summarize",

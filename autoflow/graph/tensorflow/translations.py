@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from autoflow.core import dtypes
 from autoflow.core.dtypes import DType
-from autoflow.core.sizes import Shape, derived, known, replaced
+from autoflow.core.sizes import Shape, derived, known
 from autoflow.core.spec import dense
 from autoflow.core.tensor import Tensor
 from autoflow.graph.operation import Operation, Port
@@ -247,9 +247,8 @@ def _paddings(writer: Writer, pairs: Sequence[Sequence[Any]]) -> Value:
 def _spread(writer: Writer, operation: Operation, x: Port, *, axis: int, start: int, step: int, size: int) -> Value:
     length = x.spec.shape[axis]
     if step == 1:
-        return writer.node(
-            "Pad", x, _paddings(writer, replaced([(0, 0)] * x.spec.ndim, axis, (start, size - start - length)))
-        )
+        sides = [(start, size - start - length) if other == axis else (0, 0) for other in range(x.spec.ndim)]
+        return writer.node("Pad", x, _paddings(writer, sides))
     return _summed_along(writer, x, writer.node("Range", start, start + length * step, step), axis, size)
 
 
