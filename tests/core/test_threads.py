@@ -54,6 +54,22 @@ def test_threads_differentiate_one_function_of_shared_weights(wrap):
     together(work, 30)
 
 
+@pytest.mark.parametrize("wrap", [lambda function: function, af.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("size", [3, 300_000])
+def test_backward_from_several_threads_loses_no_gradient(wrap, size):
+    weight = af.ones(size, requires_grad=True)
+    together(wrap(lambda _: (weight * 2).sum().backward()), 200)
+    assert (weight.grad == 2 * 200 * THREADS).all()
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, af.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("size", [3, 100_000])
+def test_threads_never_draw_the_same_numbers(wrap, size):
+    drawn, draw = [], wrap(lambda: af.rand(size, dtype=af.float64))
+    together(lambda _: drawn.append(draw()[0].item()), 50)
+    assert len(set(drawn)) == len(drawn)
+
+
 def test_each_thread_has_its_own_gradient_mode(elsewhere):
     with af.no_grad():
         assert elsewhere(af.is_grad_enabled)

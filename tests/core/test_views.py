@@ -109,3 +109,26 @@ def test_view_of_a_convolution_shares_its_memory(either_way):
         return [y, flat, *T.autograd.grad((flat * flat).sum() + y.sum(), x)]
 
     either_way(lambda: assert_same(program(af), program(torch)))
+
+
+def test_view_of_an_aliased_convolution_reads_right(either_way):
+    def program(T):
+        x = images(T)
+        y = convolved(T, x)
+        first, flat = y[0], y.view(2, -1)
+        return [first + 1, flat + 1, *T.autograd.grad(flat.square().sum() + first.square().sum(), x)]
+
+    either_way(lambda: assert_same(program(af), program(torch)))
+
+
+def test_view_of_an_aliased_convolution_refuses_writes_while_it_lives(either_way):
+    @either_way
+    def _():
+        y = convolved(af, images(af).detach())
+        first, flat = y[0], y.view(2, -1)
+        for alias in (y, first, flat):
+            with pytest.raises(RuntimeError, match="contiguous"):
+                alias.zero_()
+        del alias, flat
+        y.zero_()
+        assert not first.any()
