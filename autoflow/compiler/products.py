@@ -21,7 +21,7 @@ _PACKED_TILES = 16
 _TINY_ELEMENTS = 1024
 """So little of `b` is quicker to pack again than to fetch from another core."""
 _CROWDED_BYTES = 256
-_OPERATIONS_PER_NANOSECOND = 6
+OPERATIONS_PER_NANOSECOND = 6
 _SMALLEST_ITEM_NANOSECONDS = 6000
 
 
@@ -29,9 +29,21 @@ def _product(a: Lanes, b: Lanes) -> Lanes:
     return a * b
 
 
-def _even(total: int, parts: int, multiple: int = 1) -> int:
+def even(total: int, parts: int, multiple: int = 1) -> int:
     """The size, a multiple of `multiple`, that cuts `total` into at most `parts` pieces."""
     return -(-total // (parts * multiple)) * multiple
+
+
+def _work(shape: tile.Tile, rows: int, columns: int, lanes: int) -> float:
+    """Vector operations per step of depth, counting those wasted at the edges."""
+    return even(rows, 1, shape.rows) * even(columns, 1, shape.vectors * lanes) / lanes / shape.efficiency
+
+
+def best_tile(rows: int, columns: int, dtype: dtypes.DType) -> tuple[tile.Tile, int]:
+    """The quickest tile for a result, and its width in elements."""
+    lanes = target.VECTOR_BYTES // dtype.itemsize
+    best = min(tile.TILES, key=lambda shape: _work(shape, rows, columns, lanes))
+    return best, best.vectors * lanes
 
 
 def _group(view: View, axes: Sequence[int], shape: Sequence[int]) -> tuple[int, ...]:
@@ -107,29 +119,24 @@ class _Product:
         self.builder, self.out, self.a, self.b, self.shape, self.axes = builder, out, a, b, shape, axes
         self.batch, self.rows, self.columns, self.depth = (math.prod(shape[axis] for axis in group) for group in axes)
         self.lanes = target.VECTOR_BYTES // out.dtype.itemsize
-        self.tile = min(tile.TILES, key=self._work)
-        self.width = self.tile.vectors * self.lanes
-        self.nanoseconds = self.batch * self.depth * self._work(self.tile) / _OPERATIONS_PER_NANOSECOND
+        self.tile, self.width = best_tile(self.rows, self.columns, out.dtype)
+        self.nanoseconds = self.batch * self.depth * _work(self.tile, self.rows, self.columns, self.lanes) / OPERATIONS_PER_NANOSECOND
         self.is_narrow = self.columns <= 4 * self.width
         is_transposed = a.strides[axes.depth[-1]] != 1
         is_long = is_transposed and self.is_narrow and self.depth >= max(4 * _LONG_SUM_DEPTH, 3 * self.rows)
         self.slabs = -(-self.depth // (_LONG_SUM_DEPTH if is_long else _BLOCK_DEPTH))
-        self.block_depth = self.depth if self.slabs == 1 else _even(self.depth, self.slabs, self.lanes)
+        self.block_depth = self.depth if self.slabs == 1 else even(self.depth, self.slabs, self.lanes)
         self.slabs = -(-self.depth // self.block_depth)
         self.is_reused = builder.is_repeated(b)
         self._split_depth()
         self._choose_blocks()
-
-    def _work(self, shape: tile.Tile) -> float:
-        columns = _even(self.columns, 1, shape.vectors * self.lanes)
-        return _even(self.rows, 1, shape.rows) * columns / self.lanes / shape.efficiency
 
     def _split_depth(self) -> None:
         """A long sum into a small result, as in a weight's gradient, is shared out along the sum."""
         results = self.batch * self.rows * self.columns
         wanted = min(16, self.slabs, self.depth // (2 * min(self.rows, self.columns)), (1 << 20) // results)
         wanted = 1 << max(wanted, 1).bit_length() - 1
-        self.slabs_per_split = _even(self.slabs, wanted) if wanted >= 4 and self.batch < 8 else self.slabs
+        self.slabs_per_split = even(self.slabs, wanted) if wanted >= 4 and self.batch < 8 else self.slabs
         self.splits = -(-self.slabs // self.slabs_per_split)
 
     def _choose_blocks(self) -> None:
@@ -145,10 +152,10 @@ class _Product:
             pieces = min(pieces, threads) * strips
         elif 2 * self.columns >= self.rows and pieces > 1 and panels >= 4 * threads:
             # Each thread packs columns of its own, and nobody else's.
-            strips, pieces = _even(strips, 1, threads), 1
-        bands = _even(max(bands, -(-pieces // strips)), 1, threads if pieces > 1 else 1)
-        self.block_columns = _even(self.columns, strips, self.width)
-        self.block_rows = _even(self.rows, bands, self.tile.rows)
+            strips, pieces = even(strips, 1, threads), 1
+        bands = even(max(bands, -(-pieces // strips)), 1, threads if pieces > 1 else 1)
+        self.block_columns = even(self.columns, strips, self.width)
+        self.block_rows = even(self.rows, bands, self.tile.rows)
         self.strips, self.bands = -(-self.columns // self.block_columns), -(-self.rows // self.block_rows)
 
     def _groups(self, view: View, *groups: Sequence[int]) -> list[tuple[int, ...]]:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from autoflow.autograd.batching import Batch
 from autoflow.autograd.dispatch import apply
+from autoflow.compiler import winograd
 from autoflow.compiler.products import contract
 from autoflow.core import ir
 from autoflow.core.ir import View
@@ -92,6 +93,10 @@ def _input_windows(builder: ir.Builder, x: View, weight: View, y: View, geometry
     )
 
 
+def _suits_winograd(result: View, weight: View, geometry: Geometry) -> bool:
+    return {*geometry.stride, *geometry.dilation, geometry.groups} == {1} and winograd.pays(result, weight)
+
+
 def _infer_convolution(x: Spec, weight: Spec, bias: Spec | None, *, geometry: Geometry) -> Spec:
     op, groups = f"conv{weight.ndim - 2}d", geometry.groups
     require_floating(op, x, weight, bias)
@@ -114,6 +119,9 @@ def _infer_convolution(x: Spec, weight: Spec, bias: Spec | None, *, geometry: Ge
 def _lower_convolution(
     builder: ir.Builder, y: View, x: View, weight: View, bias: View | None, *, geometry: Geometry
 ) -> None:
+    if _suits_winograd(y, weight, geometry):
+        winograd.convolve(builder, y, x, weight, bias, [before for before, _ in geometry.padding])
+        return
     windows, taps, out = _on_common_axes(_input_windows(builder, x, weight, y, geometry), weight, y, geometry.groups)
     offsets = bias and bias.split(0, geometry.groups).arranged(None, 0, 1, *[None] * (len(out.shape) - 3))
     contract(builder, out, windows, taps, offsets)
@@ -147,6 +155,10 @@ def _lower_input_gradient(
 ) -> None:
     """Each phase of the stride is a convolution of its own, so no product is with an inserted zero."""
     befores = [before for before, _ in geometry.padding]
+    if _suits_winograd(x, weight, geometry):
+        turned = weight.arranged(1, 0, 2, 3).sliced(2, 2, 3, -1).sliced(3, 2, 3, -1)
+        winograd.convolve(builder, x, y, turned, None, [2 - before for before in befores])
+        return
     dimensions = list(zip(shape[2:], weight.shape[2:], geometry.stride, befores, geometry.dilation, strict=True))
     padding = tuple(
         (max(0, ((taps - 1) * dilation - before) // stride), max(0, (size - 1 + before) // stride + 1 - outputs))
@@ -173,6 +185,9 @@ def _infer_weight_gradient(x: Spec, y: Spec, *, shape: Shape, geometry: Geometry
 def _lower_weight_gradient(
     builder: ir.Builder, weight: View, x: View, y: View, *, shape: Shape, geometry: Geometry
 ) -> None:
+    if _suits_winograd(y, weight, geometry):
+        winograd.weight_gradient(builder, weight, x, y, [before for before, _ in geometry.padding])
+        return
     # The tile's vectors run along the output channels, as they do in y.
     turned = builder.temporary(shape, weight.dtype, (*range(2, len(shape)), 1, 0))
     windows, out, gradients = _on_common_axes(

@@ -203,6 +203,21 @@ def lanewise(formula: Callable[..., Lanes]) -> Any:
     return _intrinsic(lambda first, *_: first)(emit)
 
 
+def _define_on_vectors(operation: Callable[[Any, Any], Any]) -> None:
+    on_vectors = lanewise(operation)
+
+    def implementation(a: Any, b: Any) -> Any:
+        return on_vectors(a, b)
+
+    @overload(operation)
+    def _(a: Any, b: Any) -> Any:
+        return implementation if isinstance(a, Vector) and a == b else None
+
+
+_define_on_vectors(operator.add)
+_define_on_vectors(operator.sub)
+
+
 @_intrinsic(types.void)
 def transpose_square(
     builder: ir.IRBuilder, kinds: Any, out: ir.Value, pitch: ir.Value, source: ir.Value, rows: ir.Value
