@@ -7,6 +7,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 
+from autoflow.autograd import batching
 from autoflow.autograd.modes import grad_mode
 from autoflow.autograd.node import GraphNode, node_of
 from autoflow.autograd.tape import Tape, laid_out_for, one_for
@@ -76,10 +77,11 @@ def _differentiate(
     retain = create if retain is None else retain
     if not (tape.runs_python or any(map(isinstance, seeds, itertools.repeat(Proxy)))):
         return tape.run(seeds, targets, retain, create, state)
-    route = Route(tape.roots, set(targets))
+    route = Route(tape.roots, {*targets, *tape.lost})
     with grad_mode(create):
         starts = [(root, one_for(root) if seed is None else seed) for root, seed in zip(tape.roots, seeds, strict=True)]
-        gradients = route.flow(starts, restore_saved)
+        flowed = route.flow(starts, restore_saved)
+        gradients = {node: flowed[node] for node in targets if node in flowed}
         if own:
             gradients = {node: laid_out_for(node, gradient, copy=True) for node, gradient in gradients.items()}
     for node in () if retain else route.differentiated:
@@ -124,6 +126,7 @@ def grad(
     create_graph: bool = False,
     only_inputs: bool = True,
     allow_unused: bool | None = None,
+    is_grads_batched: bool = False,
     materialize_grads: bool = False,
 ) -> tuple[Tensor, ...]:
     """The gradient of the sum of `outputs` with respect to each of `inputs`. No `grad` attribute changes.
@@ -133,6 +136,9 @@ def grad(
     """
     if not only_inputs:
         raise NotImplementedError("grad: only_inputs=False is not supported: use backward()")
+    if is_grads_batched:
+        settings = (retain_graph, create_graph, True, allow_unused, False, materialize_grads)
+        return batching.mapped_over_seeds(lambda seeds: grad(outputs, inputs, seeds, *settings), grad_outputs)
     ends = [outputs] if isinstance(outputs, Tensor) else list(outputs)
     starts = [inputs] if isinstance(inputs, Tensor) else list(inputs)
     tape, targets = Tape(_nodes("grad", ends, "output")), _nodes("grad", starts, "input")

@@ -108,7 +108,7 @@ class _Lowering:
         totals_columns = any(self._strides(total)[-1] for total in self.nest.totals)
         transposes = any(0 < abs(down) < abs(across) and abs(across) > 8 for down, across in steps)
         elements = max(256, min(_BLOCK_ELEMENTS, int(self.nest.total * _BLOCK_NANOSECONDS / self.nanoseconds)))
-        widest = 128 if transposes else 1024 if totals_columns else elements
+        widest = 64 if transposes else 1024 if totals_columns else elements
         self.block_columns = self.nest.row or _block(self.columns, widest, 64)
         tallest = _ROWS_PER_TOTAL if totals_columns else max(1, elements // self.block_columns)
         if totals_columns and self.nanoseconds * tallest / self.rows > 4 * _BLOCK_NANOSECONDS * math.prod(self.outer):

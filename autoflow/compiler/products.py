@@ -120,7 +120,9 @@ class _Product:
         self.batch, self.rows, self.columns, self.depth = (math.prod(shape[axis] for axis in group) for group in axes)
         self.lanes = target.VECTOR_BYTES // out.dtype.itemsize
         self.tile, self.width = best_tile(self.rows, self.columns, out.dtype)
-        self.nanoseconds = self.batch * self.depth * _work(self.tile, self.rows, self.columns, self.lanes) / OPERATIONS_PER_NANOSECOND
+        self.nanoseconds = (
+            self.batch * self.depth * _work(self.tile, self.rows, self.columns, self.lanes) / OPERATIONS_PER_NANOSECOND
+        )
         self.is_narrow = self.columns <= 4 * self.width
         is_transposed = a.strides[axes.depth[-1]] != 1
         is_long = is_transposed and self.is_narrow and self.depth >= max(4 * _LONG_SUM_DEPTH, 3 * self.rows)

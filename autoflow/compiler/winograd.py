@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from autoflow.compiler.products import OPERATIONS_PER_NANOSECOND, best_tile, even
@@ -12,6 +13,8 @@ from autoflow.kernels import layout, reducers, target, tile
 from autoflow.kernels.lanes import Lanes
 
 _ORDER = channels_last(4)
+_TAPS_ORDER = (2, 0, 1, 3)
+"""Weights of (3, 3, in, out) in this order are a plain transpose away from their usual layout."""
 _LONGEST_PIXEL_BYTES = 2880
 """With more channels than this holds, a block's planes would not fit in scratch."""
 _FEWEST_CHANNELS = 16
@@ -23,8 +26,8 @@ _PLANES_BYTES = 192 << 10
 _FEWEST_BLOCK_PATCHES = 24
 
 
-def _patches(y: View) -> int:
-    return y.shape[0] * -(-y.shape[2] // 2) * -(-y.shape[3] // 2)
+def _grid(y: View) -> tuple[int, int, int]:
+    return y.shape[0], -(-y.shape[2] // 2), -(-y.shape[3] // 2)
 
 
 def pays(y: View, weight: View) -> bool:
@@ -33,7 +36,7 @@ def pays(y: View, weight: View) -> bool:
     if taps != [3, 3] or y.dtype not in (dtypes.float32, dtypes.float64):
         return False
     fits = max(outs, ins) * y.dtype.itemsize <= _LONGEST_PIXEL_BYTES
-    return fits and min(outs, ins) >= _FEWEST_CHANNELS and _patches(y) >= _FEWEST_PATCHES
+    return fits and min(outs, ins) >= _FEWEST_CHANNELS and math.prod(_grid(y)) >= _FEWEST_PATCHES
 
 
 def _half_sum(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
@@ -76,7 +79,7 @@ def _transformed(builder: ir.Builder, taps: View) -> View:
 def _transformed_back(builder: ir.Builder, planes: View) -> View:
     """The transpose of `_transformed`, with the sign of each last plane restored."""
     for axis in (0, 1):
-        result = builder.temporary((3, 4 - axis, *planes.shape[2:]), planes.dtype)
+        result = builder.temporary((3, 4 - axis, *planes.shape[2:]), planes.dtype, _TAPS_ORDER)
         (a, b, c, d), outs = _parts(planes, axis), _parts(result, axis)
         builder.map(_first_tap, outs[0], a, b, c)
         builder.map(_middle_tap, outs[1], b, c)
@@ -89,11 +92,14 @@ class _Blocks:
     """The layout of a block of patches in scratch. Spare cache lines keep rows and planes out of each other's sets."""
 
     def __init__(self, y: View, x: View, padding: Sequence[int]) -> None:
-        self.ins, self.outs, self.patches, size = x.shape[1], y.shape[1], _patches(y), x.dtype.itemsize
+        self.ins, self.outs, self.patches, size = x.shape[1], y.shape[1], math.prod(_grid(y)), x.dtype.itemsize
         self.line, lanes = 64 // size, target.VECTOR_BYTES // size
-        self.images = (*y.shape[2:], self.outs, 0, 0), (*x.shape[2:], self.ins, *padding)
+        self.geometry = (*y.shape[2:], self.outs, 0, 0), (*x.shape[2:], self.ins, *padding), _grid(y)
         fitting = _PLANES_BYTES // (16 * size * (self.ins + self.outs))
         self.block = max(1, fitting // _FEWEST_BLOCK_PATCHES) * _FEWEST_BLOCK_PATCHES
+        outgrows_cache = 16 * size * self.ins * self.outs > 4 * _PLANES_BYTES
+        if outgrows_cache and size * (self.ins + self.outs) <= 4096:  # so use each weight more often once it is fetched
+            self.block *= 2
         self.nanoseconds = self.patches * 20 * self.ins * self.outs / lanes / OPERATIONS_PER_NANOSECOND
 
     def pitch(self, channels: int) -> int:
@@ -109,7 +115,8 @@ def convolve(builder: ir.Builder, y: View, x: View, weight: View, bias: View | N
     blocks, dtype = _Blocks(y, x, padding), x.dtype
     ins, outs = blocks.ins, blocks.outs
     shape, width = best_tile(blocks.block, outs, dtype)
-    planes, padded_outs = _transformed(builder, builder.dense(weight.arranged(2, 3, 1, 0))), even(outs, 1, width)
+    order = _TAPS_ORDER if weight.strides[0] > weight.strides[1] else None
+    planes, padded_outs = _transformed(builder, builder.dense(weight.arranged(2, 3, 1, 0), order)), even(outs, 1, width)
     packed = builder.temporary((16, ins * padded_outs), dtype)
     groups = (1, 16, ins * outs), (1, ins, outs), (1, outs, 1)
     sizes = ins, outs, ins, padded_outs, width, ins * width
@@ -118,7 +125,7 @@ def convolve(builder: ir.Builder, y: View, x: View, weight: View, bias: View | N
     builder.launch(
         "winograd.convolve", dtype, -(-blocks.patches // blocks.block), blocks.nanoseconds,
         [y], builder.dense(x, _ORDER), packed, builder.dense(bias) if bias else 0, tile.address_of(shape, dtype.numpy),
-        *blocks.images, blocks.patches, blocks.block, *pitches, *map(blocks.plane, pitches), ins * padded_outs,
+        *blocks.geometry, blocks.block, *pitches, *map(blocks.plane, pitches), ins * padded_outs,
     )  # fmt: skip
 
 
@@ -138,7 +145,7 @@ def weight_gradient(builder: ir.Builder, weight: View, x: View, y: View, padding
     builder.launch(
         "winograd.weight_gradient", dtype, splits * -(-outs // strip), blocks.nanoseconds,
         [totals], builder.dense(x, _ORDER), builder.dense(y, _ORDER), tile.address_of(shape, dtype.numpy),
-        *blocks.images, blocks.patches, blocks.block, pitch, blocks.plane(pitch), blocks.plane(strip), width, share, strip,
+        *blocks.geometry, blocks.block, pitch, blocks.plane(pitch), blocks.plane(strip), width, share, strip,
     )  # fmt: skip
     if splits > 1:
         partial, totals = totals, builder.temporary((1, *totals.shape[1:]), dtype)

@@ -11,6 +11,7 @@ Shape = tuple[int, ...]
 """In a Graph, any size may be an `Unknown`. Shape rules are written for ints, and work on both."""
 
 MOST_DIMENSIONS = 32
+_item = tuple.__getitem__
 
 
 class Size(tuple[int, ...]):
@@ -20,6 +21,13 @@ class Size(tuple[int, ...]):
 
     def numel(self) -> int:
         return math.prod(self)
+
+    def __getitem__(self, index: Any) -> Any:
+        found = _item(self, index)
+        return Size(found) if type(index) is slice else found
+
+    def __add__(self, other: tuple[int, ...]) -> Size:  # type: ignore[override]
+        return Size((*self, *other)) if isinstance(other, tuple) else NotImplemented
 
 
 def _arithmetic(function: Callable[[Any, Any], Any], swap: bool = False) -> Callable[..., Any]:

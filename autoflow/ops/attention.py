@@ -65,7 +65,7 @@ class _Scores(NamedTuple):
 
     def queries_for(self, columns: _Span) -> _Span:
         count = self.query.shape[-2]
-        start = columns.start if self.causal and columns.start < count else 0
+        start = columns.start if self.causal and known(count) and columns.start < count else 0
         return _Span(start, count - start)
 
     def block(self, rows: _Span, columns: _Span) -> Tensor:

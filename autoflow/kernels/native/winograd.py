@@ -3,13 +3,14 @@
 See Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks" (2016). A block of patches is transformed
 into 16 planes in scratch, each plane is multiplied on the register tile, and the results are transformed back.
 Images are contiguous and channels-last, and described as `[height, width, channels, top, left]`, where the last
-two say how far before the image the first patch starts.
+two say how far before the image the first patch starts. `grid` counts the patches: samples, rows and columns.
 """
 
 from typing import Any
 
 from autoflow.kernels.layout import TABLE
 from autoflow.kernels.native.compilation import Elements, Words, helper, kernel
+from autoflow.kernels.native.loops import advance, unravel
 from autoflow.kernels.native.simd import (
     FLUSH_DENORMALS,
     address,
@@ -25,15 +26,16 @@ from autoflow.kernels.native.simd import (
 
 
 @helper
-def _locate(pixels: Words, images: Elements, image: Words, number: int, down: int, across: int, side: int, spare: Elements) -> None:
-    """The addresses of a patch's `side` x `side` pixels, with `spare` for those outside the image."""
+def _locate(pixels: Words, images: Elements, image: Words, patch: Words, side: int, spare: Elements) -> None:
+    """The addresses of the pixels of the patch at (sample, row, column), with `spare` for those outside the image."""
     height, width, channels = image[0], image[1], image[2]
-    sample, top, left = number // (down * across), number // across % down * 2 - image[3], number % across * 2 - image[4]
+    top, left = 2 * patch[1] - image[3], 2 * patch[2] - image[4]
+    corner = images + ((patch[0] * height + top) * width + left) * channels
+    is_whole = top >= 0 and left >= 0 and top + side <= height and left + side <= width
     for i in range(side):
         for j in range(side):
-            inside = 0 <= top + i < height and 0 <= left + j < width
-            pixel = images + ((sample * height + top + i) * width + left + j) * channels
-            pixels[i * side + j] = address(pixel if inside else spare)
+            inside = is_whole or (0 <= top + i < height and 0 <= left + j < width)
+            pixels[i * side + j] = address(corner + (i * width + j) * channels if inside else spare)
 
 
 @helper
@@ -116,7 +118,7 @@ def _zeros(place: Elements, count: int) -> Elements:
 def convolve(
     begin: int, end: int, scratch: Words,
     y: Elements, x: Elements, weights: Elements, bias: Elements, tile: int, y_image: Words, x_image: Words,
-    patches: int, block: int, x_pitch: int, y_pitch: int, x_plane: int, y_plane: int, weight_plane: int,
+    grid: Words, block: int, x_pitch: int, y_pitch: int, x_plane: int, y_plane: int, weight_plane: int,
 ) -> int:  # fmt: skip
     """One item is `block` patches. `weights` holds each plane's matrix in panels; a null `bias` is zero."""
     mode, size = swap_denormal_mode(FLUSH_DENORMALS), itemsize(x)
@@ -125,21 +127,25 @@ def convolve(
     unused = zeros + max(x_pitch, y_pitch)
     inputs = unused + y_pitch
     outputs = inputs + 16 * x_plane
-    down, across, channels = -(-y_image[0] // 2), -(-y_image[1] // 2), x_image[2]
+    patch, channels, patches = pixels + 16, x_image[2], grid[0] * grid[1] * grid[2]
     _count_up(x_rows, block, x_pitch * size)
     _count_up(y_rows, block, y_pitch * size)
     _count_up(steps, channels, size)
     for first in range(begin * block, end * block, block):
         count = min(block, patches - first)
+        unravel(patch, first, grid, 3)
         for i in range(count):
-            _locate(pixels, x, x_image, first + i, down, across, 4, zeros)
+            _locate(pixels, x, x_image, patch, 4, zeros)
             _transform_input(inputs + i * x_pitch, x_plane, pixels, channels)
+            advance(patch, grid, 3)
         for k in range(16):
             a, b, c = inputs + k * x_plane, weights + k * weight_plane, outputs + k * y_plane
             call(tile, a, x_rows, steps, channels, b, channels, c, y_rows, count, y_image[2], 0, 0)
+        unravel(patch, first, grid, 3)
         for i in range(count):
-            _locate(pixels, y, y_image, first + i, down, across, 2, unused)
+            _locate(pixels, y, y_image, patch, 2, unused)
             _transform_output(pixels, outputs + i * y_pitch, y_plane, bias if address(bias) else zeros, y_image[2])
+            advance(patch, grid, 3)
     swap_denormal_mode(mode)
     return 0
 
@@ -148,7 +154,7 @@ def convolve(
 def weight_gradient(
     begin: int, end: int, scratch: Words,
     totals: Elements, x: Elements, y: Elements, tile: int, y_image: Words, x_image: Words,
-    patches: int, block: int, x_pitch: int, x_plane: int, y_plane: int, width: int, share: int, strip: int,
+    grid: Words, block: int, x_pitch: int, x_plane: int, y_plane: int, width: int, share: int, strip: int,
 ) -> int:  # fmt: skip
     """The gradient of the transformed weights, as (split, 16, in channel, out channel).
 
@@ -156,7 +162,7 @@ def weight_gradient(
     """
     mode, size, lanes = swap_denormal_mode(FLUSH_DENORMALS), itemsize(x), lane_count(x)
     x_rows, total_rows, steps, pixels = scratch, scratch + TABLE, scratch + 2 * TABLE, scratch + 3 * TABLE
-    down, across, channels, outs = -(-y_image[0] // 2), -(-y_image[1] // 2), x_image[2], y_image[2]
+    patch, channels, outs, patches = pixels + 16, x_image[2], y_image[2], grid[0] * grid[1] * grid[2]
     zeros = _zeros(pointer_like(x, scratch + 4 * TABLE), TABLE)
     inputs = zeros + TABLE
     gradients, strips = inputs + 16 * x_plane, -(-outs // strip)
@@ -166,12 +172,14 @@ def weight_gradient(
     for item in range(begin, end):
         start, left = item // strips * share, item % strips * strip
         columns, stop = min(strip, outs - left), min(patches, start + share)
+        unravel(patch, start, grid, 3)
         for first in range(start, stop, block):
             count = min(block, stop - first)
             for i in range(count):
-                _locate(pixels, x, x_image, first + i, down, across, 4, zeros)
+                _locate(pixels, x, x_image, patch, 4, zeros)
                 _transform_input(inputs + i * x_pitch, x_plane, pixels, channels)
-                _locate(pixels, y, y_image, first + i, down, across, 2, zeros)
+                _locate(pixels, y, y_image, patch, 2, zeros)
+                advance(patch, grid, 3)
                 for panel in range(0, columns, width):
                     for c in range(panel, panel + width, lanes):
                         upper = _gradient_row(y, pixels, left + c, columns - c)
