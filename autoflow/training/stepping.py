@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,11 +9,14 @@ from typing import Any
 import numpy as np
 
 from autoflow.autograd import enable_grad, no_grad
+from autoflow.autograd.dispatch import apply
 from autoflow.compiler.jit import jit
+from autoflow.core.op import composite
 from autoflow.core.tensor import Tensor
 from autoflow.distributed import Group
 from autoflow.nn import Module
 from autoflow.nn.utils import clip_grad_norm_
+from autoflow.ops.checks import within
 from autoflow.optim import LBFGS, Optimizer
 from autoflow.optim.lr_scheduler import LRScheduler
 from autoflow.training.batches import inputs_and_target, shards
@@ -29,6 +31,16 @@ def accuracy(output: Tensor, target: Tensor) -> Tensor:
     if output.ndim > 1 and output.shape[1] > 1:
         return (output.argmax(1) == (target.argmax(1) if target.shape == output.shape else target)).float().mean()
     return ((output > 0) == (target.reshape(output.shape) > 0.5)).float().mean()
+
+
+class _NotFinite(Exception):
+    pass
+
+
+@composite(differentiable=False)
+def _require_finite(loss: Tensor) -> None:
+    """Stops a compiled step before it updates anything. Reading the loss there would split its plan in two."""
+    within(loss.isfinite().long(), 1, 2, _NotFinite, "the loss is not finite")
 
 
 @dataclass
@@ -58,27 +70,27 @@ class Trainer:
                 scores += [metric(detached, target) for metric in self.metrics.values()]
         return scores
 
-    def _differentiate(self, batch: Any, weight: float) -> list[float]:
+    def _differentiate(self, batch: Any, weight: float) -> list[Any]:
         """Fill the gradients, and return the whole batch's scores."""
         self.optimizer.zero_grad()
         scores = self._forward(batch)
-        (scores[0] if self.group.size == 1 else scores[0] * weight).backward()
+        if self.group.size == 1:
+            scores[0].backward()
+        else:
+            (scores[0] * weight).backward()
+            scores = np.mean(self.group.gather([float(score) * weight for score in scores]), 0).tolist()
         if self.clip is not None:
             clip_grad_norm_(self.parameters, self.clip)
-        values = [float(score) for score in scores]
-        if self.group.size > 1:
-            values = np.mean(self.group.gather(np.multiply(values, weight)), 0).tolist()
-        return values
+        return scores
 
-    def _step(self, batch: Any, weight: float) -> list[float]:
-        values = self._differentiate(batch, weight)
-        if not math.isfinite(values[0]):
-            raise self._divergence(f"the loss is {values[0]} at step {len(self.history.losses) + 1}")
+    def _step(self, batch: Any, weight: float) -> list[Any]:
+        scores = self._differentiate(batch, weight)
+        apply(_require_finite, scores[:1])
         if isinstance(self.optimizer, LBFGS):
             self.optimizer.step(lambda: self._differentiate(batch, weight)[0])
         else:
             self.optimizer.step()
-        return values
+        return scores
 
     def _means(self, rows: list[Any], sizes: list[float]) -> dict[str, float]:
         if not rows:
@@ -91,7 +103,10 @@ class Trainer:
     def train(self, loader: DataLoader[Any], progress: Callable[[], object]) -> dict[str, float]:
         step, rows, sizes = jit(self._step), [], []
         for batch, size, weight in shards(loader, self.group):
-            rows.append(step(batch, weight))
+            try:
+                rows.append([float(score) for score in step(batch, weight)])
+            except _NotFinite:
+                raise self._divergence(f"the loss is not finite at step {len(self.history.losses) + 1}") from None
             sizes.append(size)
             self.history.losses.append(rows[-1][0])
             self.history.rates.append(float(self.optimizer.param_groups[0]["lr"]))

@@ -141,7 +141,7 @@ def test_a_non_finite_loss_names_its_step_and_spoils_nothing(tmp_path):
     def loss(output, target):
         return nn.functional.cross_entropy(output, target) * (np.nan if next(steps) == 7 else 1.0)
 
-    with pytest.raises(FloatingPointError, match="nan at step 7, in epoch 2"):
+    with pytest.raises(FloatingPointError, match="not finite at step 7, in epoch 2"):
         run(model, validation=None, loss=loss, checkpoint=path)
     assert all(parameter.isfinite().all() for parameter in model.parameters())
     assert run(validation=None, loss=loss, checkpoint=path).losses == run(validation=None, loss=loss).losses

@@ -102,6 +102,13 @@ def test_a_batch_does_not_share_the_data_sets_memory():
     assert dataset.tensors[1].tolist() == list(range(10))
 
 
+def test_gradients_flow_through_a_batch():
+    x = af.ones(3, requires_grad=True)
+    inputs, targets = next(iter(data.DataLoader(data.TensorDataset(x, af.ones(3)), 2)))
+    inputs.sum().backward()
+    assert x.grad.tolist() == [1, 1, 0] and not targets.requires_grad
+
+
 def test_shuffling_visits_everything_in_a_new_seeded_order():
     def epochs(seed):
         loader = data.DataLoader(rows(af, 50), 8, shuffle=True, generator=af.Generator().manual_seed(seed))

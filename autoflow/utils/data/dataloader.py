@@ -79,7 +79,7 @@ class DataLoader(Generic[Sample]):
             self.dataset, self.collate_fn, self.batch_sampler is not None, self.batch_size, self.drop_last
         )
         indices = None if isinstance(self.dataset, IterableDataset) else self._order()
-        if self.num_workers and not fetcher.gathers():
+        if self.num_workers and not fetcher.gathers:
             return self._from_workers(fetcher, indices, int(randint(2**62, (), generator=self.generator)))
         return fetcher.stream() if indices is None else map(fetcher.fetch, indices)
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from autoflow.autograd.dispatch import apply
 from autoflow.core import arrays
+from autoflow.core.op import composite
 from autoflow.core.tensor import Tensor
 from autoflow.utils.data.collation import default_collate
 from autoflow.utils.data.dataset import Subset, TensorDataset
@@ -25,26 +27,30 @@ def _underlying(dataset: Any, indices: list[Any]) -> tuple[Any, list[Any]]:
     return dataset, indices
 
 
-class Fetcher(NamedTuple):
-    dataset: Any
-    collate: Callable[[Any], Any]
-    batched: bool
-    batch_size: int | None
-    drop_last: bool
+@composite(differentiable=False)
+def _gather_batch(indices: Tensor, *tensors: Tensor) -> list[Tensor]:
+    return [tensor[indices] for tensor in tensors]
 
-    def gathers(self) -> bool:
-        """Whether the samples are rows of tensors, so that a batch is one gather from each."""
-        source, _ = _underlying(self.dataset, [])
-        in_memory = _reads_as(source, TensorDataset) or _reads_as(source, Tensor)
-        return in_memory and self.batched and self.collate is default_collate
+
+class Fetcher:
+    def __init__(
+        self, dataset: Any, collate: Callable[[Any], Any], batched: bool, batch_size: int | None, drop_last: bool
+    ) -> None:
+        self.dataset, self.collate, self.batched = dataset, collate, batched
+        self.batch_size, self.drop_last = batch_size, drop_last
+        source, _ = _underlying(dataset, [])
+        columns = source.tensors if _reads_as(source, TensorDataset) else [source] if _reads_as(source, Tensor) else []
+        self.gathers = batched and collate is default_collate and columns and not any(c.requires_grad for c in columns)
+        """Whether the samples are rows of tensors, so that a batch is one op."""
 
     def fetch(self, indices: Any) -> Any:
         if not self.batched:
             return self.collate(self.dataset[indices])
         source, indices = _underlying(self.dataset, indices)
-        if self.gathers() and (rows := np.asarray(indices)).ndim == 1 and rows.dtype.kind == "i":
-            batch = source[arrays.copy_of(rows)]
-            return batch if isinstance(batch, Tensor) else list(batch)
+        if self.gathers and (rows := np.array(indices)).ndim == 1 and rows.dtype.kind == "i":
+            if isinstance(source, Tensor):
+                return source[rows]
+            return list(apply(_gather_batch, (arrays.from_numpy(rows), *source.tensors)))
         if fetch_all := getattr(source, "__getitems__", None):
             return self.collate(fetch_all(indices))
         return self.collate([source[index] for index in indices])
