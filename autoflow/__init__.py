@@ -4,7 +4,7 @@ from math import e, inf, nan, pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from autoflow import autograd
-from autoflow.autograd import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from autoflow.autograd import enable_grad, is_anomaly_enabled, is_grad_enabled, no_grad, set_grad_enabled
 from autoflow.compiler.jit import jit
 from autoflow.core.devices import Device as device
 from autoflow.core.dtypes import DType as dtype
@@ -49,6 +49,7 @@ if _TYPE_CHECKING:
     from autoflow.ops.logic import *
     from autoflow.ops.matrices import *
     from autoflow.ops.norms import *
+    from autoflow.ops.printing import *
     from autoflow.ops.products import *
     from autoflow.ops.random import *
     from autoflow.ops.rearranging import *
@@ -67,6 +68,7 @@ else:
 
 from autoflow import distributions, func, linalg, random, special, testing  # isort: skip
 from autoflow import nn, onnx, optim, plot, utils, distributed  # isort: skip
+from autoflow.nn.functional import conv1d, conv2d, conv3d, cosine_similarity, pairwise_distance, relu_, selu  # isort: skip
 from autoflow.checkpoint import *  # isort: skip
 from autoflow.boundary import *  # isort: skip
 from autoflow.training import *  # isort: skip
@@ -76,4 +78,5 @@ __version__ = "0.1.0"
 
 half, float, double, short, int, long = float16, float32, float64, int16, int32, int64
 contiguous_format, channels_last, preserve_format = memory_format
-strided = layout.strided
+newaxis, strided = None, layout.strided
+vmap, set_anomaly_enabled = func.vmap, autograd.set_detect_anomaly

@@ -19,7 +19,7 @@ from autoflow.ops.arithmetic import where
 from autoflow.ops.creation import identity_like
 from autoflow.ops.factorisations import LinAlgError, require_matrices
 from autoflow.ops.keywords import with_keywords
-from autoflow.ops.matrices import det, matrix_exp, matrix_power, slogdet, solved
+from autoflow.ops.matrices import OrthogonalFactors, det, matrix_exp, matrix_power, slogdet, solved
 from autoflow.ops.matrices import inverse as inv
 from autoflow.ops.products import matmul
 from autoflow.ops.reductions import Dims
@@ -88,11 +88,6 @@ def svd(A: Tensor, full_matrices: bool = True) -> SingularFactors:
 def svdvals(A: Tensor) -> Tensor:
     """The descending singular values."""
     return svd(A, full_matrices=False).S
-
-
-class OrthogonalFactors(NamedTuple):
-    Q: Tensor
-    R: Tensor
 
 
 def qr(A: Tensor, mode: str = "reduced") -> OrthogonalFactors:

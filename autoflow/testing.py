@@ -52,8 +52,8 @@ def assert_close(
         for key, value in theirs.items():
             assert_close(ours[key], value, rtol=rtol, atol=atol, equal_nan=equal_nan, check_dtype=check_dtype, msg=msg)
         return
-    pair = (tensor(x, dtypes.float64 if type(x) is float else None) for x in (actual, expected))
-    if difference := _difference(*pair, rtol, atol, equal_nan, check_dtype):  # type: ignore[call-arg]
+    got, wanted = (tensor(x, dtypes.float64 if type(x) is float else None) for x in (actual, expected))
+    if difference := _difference(got, wanted, rtol, atol, equal_nan, check_dtype):
         raise AssertionError(msg or f"assert_close: {difference}")
 
 

@@ -28,8 +28,10 @@ def _flat(g: Tensor) -> Tensor:
 _add = elementwise_op(reducers.SUM.combine, lambda g: g, lambda g: g, name="add")
 
 
-def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
-    """input + alpha * other."""
+def add(input: Operand, other: Operand, *older: Tensor, alpha: Operand = 1) -> Tensor:
+    """input + alpha * other. Older programs write `add(input, alpha, other)`."""
+    if older:
+        alpha, (other,) = other, older
     return apply(_add, (input, other if type(alpha) is int and alpha == 1 else mul(other, alpha)))
 
 
@@ -249,9 +251,16 @@ def where(condition: Any, input: Operand | None = None, other: Operand | None = 
     return condition.nonzero(as_tuple=True) if input is None and other is None else _where(condition, input, other)
 
 
+@composite((lambda g, mask: where(mask, 0.0, g), None, lambda g, mask: where(mask, g, 0.0)))
+def _masked_fill(x: Tensor, mask: Tensor, value: Tensor) -> Tensor:
+    if mask.dtype is not dtypes.bool:
+        raise RuntimeError(f"masked_fill: the mask is {mask.dtype}: make it boolean")
+    return where(mask, value.to(x.dtype), x)
+
+
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     """`input` with `value` wherever the mask is set."""
-    return where(mask, as_operand(value, "masked_fill").to(input.dtype), input)
+    return apply(_masked_fill, (input, mask, value))
 
 
 def _share(g: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
@@ -302,7 +311,7 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
     return apply(_clamp, (input, min, max))
 
 
-@composite()
+@composite((lambda g, weight: g * (1 - weight), lambda g, weight: g * weight, lambda g, start, end: g * (end - start)))
 def _lerp(start: Tensor, end: Tensor, weight: Tensor) -> Tensor:
     return start + weight * (end - start)
 
@@ -312,14 +321,21 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     return apply(_lerp, (input, end, weight))
 
 
-def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
-    """input + value * tensor1 * tensor2."""
-    return add(input, tensor1 * tensor2, alpha=value)
+def _value_last(first: Operand, second: Tensor, older: Sequence[Tensor], value: Operand) -> tuple[Any, ...]:
+    """Older programs give the value first, without its keyword."""
+    return (second, *older, first) if older else (first, second, value)
 
 
-def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
-    """input + value * tensor1 / tensor2."""
-    return add(input, tensor1 / tensor2, alpha=value)
+def addcmul(input: Tensor, tensor1: Operand, tensor2: Tensor, *older: Tensor, value: Operand = 1) -> Tensor:
+    """input + value * tensor1 * tensor2. Older programs write `addcmul(input, value, tensor1, tensor2)`."""
+    left, right, scale = _value_last(tensor1, tensor2, older, value)
+    return add(input, left * right, alpha=scale)
+
+
+def addcdiv(input: Tensor, tensor1: Operand, tensor2: Tensor, *older: Tensor, value: Operand = 1) -> Tensor:
+    """input + value * tensor1 / tensor2. Older programs write `addcdiv(input, value, tensor1, tensor2)`."""
+    left, right, scale = _value_last(tensor1, tensor2, older, value)
+    return add(input, left / right, alpha=scale)
 
 
 def fmax(input: Tensor, other: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from autoflow.core.op import Op
 from autoflow.core.sizes import Shape
 from autoflow.core.spec import Role, Spec
 from autoflow.core.tensor import Proxy, Tensor
+from autoflow.ops.batching import with_leading_axis
 
 
 class MemoryFormat(enum.Enum):
@@ -47,7 +48,7 @@ def _lower_copy(builder: ir.Builder, out: ir.View, x: ir.View, **_: Any) -> None
     builder.copy(out, x)
 
 
-_copy = Op("copy", _infer_copy, _lower_copy, lambda g: g)
+_copy = Op("copy", _infer_copy, _lower_copy, lambda g: g, batch=with_leading_axis)
 
 
 def copy_in_order(input: Tensor, order: Shape | None, dtype: DType | None = None) -> Tensor:
@@ -84,11 +85,12 @@ def to(
     for target in targets:
         if isinstance(target, Tensor):
             dtype = target.dtype
-        elif isinstance(target, Device | str):
+        elif isinstance(target, (Device, str)):
             device = target
         elif target is not None and not isinstance(target, bool):
             dtype = target
-    require_cpu("to", device)
+    if device is not None and getattr(device, "type", device) != "cpu":  # spares the usual call the parsing
+        require_cpu("to", device)
     old = self._spec
     dtype = old.dtype if dtype is None else dtypes.checked(dtype, "to")
     order = memory_format and memory_format.order(old)
@@ -114,7 +116,9 @@ def cuda(self: Tensor, *device: Any, **options: Any) -> Tensor:
 
 def _converter(dtype: DType) -> Any:
     def convert(self: Tensor) -> Tensor:
-        return to(self, dtype)
+        return (
+            self if self._spec.dtype is dtype and self._spec.role == Role.TENSOR else copy_in_order(self, None, dtype)
+        )
 
     convert.__doc__ = f"This tensor as {dtype.name}."
     return convert

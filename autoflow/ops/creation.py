@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
+from autoflow.autograd.batching import Batch, Batched
 from autoflow.autograd.dispatch import apply, as_operand
 from autoflow.core import arrays, dtypes, ir
 from autoflow.core.arrays import from_numpy
@@ -15,7 +17,7 @@ from autoflow.core.devices import Device, require_cpu
 from autoflow.core.dtypes import DType
 from autoflow.core.op import Op, composite
 from autoflow.core.sizes import Shape, Size, as_shape, derived, replaced
-from autoflow.core.spec import Spec, dense
+from autoflow.core.spec import NUMBERS, Spec, dense
 from autoflow.core.tensor import Tensor
 from autoflow.ops.conversion import MemoryFormat, TensorLayout
 from autoflow.ops.elementwise import Operand
@@ -63,6 +65,27 @@ def _first_leaf(data: Any) -> Any:
     return data
 
 
+def _dtypes_in(data: Any) -> set[DType]:
+    """The dtypes of the numbers, arrays and tensors in nested lists. A Python float has the default one."""
+    if isinstance(data, Tensor):
+        return {data.dtype}
+    if not isinstance(data, (list, tuple)):
+        return {
+            dtypes.default_of(NUMBERS[type(data)].dtype.kind)
+            if type(data) in NUMBERS
+            else _dtype_of(np.asarray(data).dtype)
+        }
+    samples = dict(zip(map(type, data), data, strict=True))  # for numbers, one of each type says it all
+    parts = samples.values() if all(map(np.isscalar, samples.values())) else data
+    return set().union(*map(_dtypes_in, parts))
+
+
+@functools.cache
+def _dtype_of(kind: np.dtype) -> DType:
+    """Remembered, since NumPy takes microseconds to name a dtype."""
+    return dtypes.named(kind.name)
+
+
 def _is_text(data: Any) -> bool:
     return data.dtype.kind in "OSTU" if isinstance(data, np.ndarray) else isinstance(_first_leaf(data), str | bytes)
 
@@ -80,8 +103,7 @@ def tensor(data: Any, dtype: DType | None = None, **options: Any) -> Tensor:
         raise ValueError("tensor: the rows differ in length: pad them to one shape") from None
     if array.dtype.kind not in "biufV":
         raise TypeError(f"tensor: expected numbers, got {data!r:.80}")
-    is_python = type(_first_leaf(data)) in (bool, int, float, list, tuple) and array.dtype == np.float64
-    natural = dtypes.default if is_python or dtype is not None else dtypes.named(array.dtype.name)
+    natural = dtype or functools.reduce(dtypes.promote_types, _dtypes_in(data) or [dtypes.default])
     return finished(arrays.copy_of(array, chosen_dtype("tensor", settings, natural)), settings)
 
 
@@ -102,7 +124,11 @@ def _lower_full(builder: ir.Builder, out: ir.View, value: ir.View, **_: Any) -> 
     builder.copy(out, value)
 
 
-_full = Op("full", _infer_full, _lower_full)
+def _batch_full(batch: Batch, value: Tensor, *, shape: Shape, dtype: DType, order: Shape | None) -> Tensor:
+    return batch.stacked(value.detach().to(dtype).expand(shape)).clone()
+
+
+_full = Op("full", _infer_full, _lower_full, batch=_batch_full)
 
 
 def _filled(
@@ -135,6 +161,8 @@ def full_like(
     **options: Unpack[Options],
 ) -> Tensor:
     """A tensor of one value, with another's shape and dtype."""
+    if isinstance(input, Batched):  # each sample of a vmap needs memory of its own, to write to
+        return input.new_full(input.shape, fill_value, **options)
     return _filled("full_like", tuple(input.shape), fill_value, input.dtype, options, memory_format.order(input._spec))
 
 
@@ -246,7 +274,8 @@ def legacy_tensor(dtype: DType, *data: Any, device: Device | str | None = None) 
         return data[0].to(device, dtype)
     if all(isinstance(size, int | np.integer | Size) for size in data):
         return zeros(*data or [0], dtype=dtype, device=device)
-    return tensor(*data, dtype=dtype, device=device)
+    (values,) = data
+    return tensor(values, dtype, device=device)
 
 
 def new(self: Tensor, *data: Any) -> Tensor:

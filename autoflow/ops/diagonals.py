@@ -30,7 +30,7 @@ def _or_zero(keep: Tensor, x: Tensor) -> Tensor:
     return where(keep, x, False)  # the weakest zero, which every dtype absorbs
 
 
-@composite((lambda g, diagonal, upper: apply(_triangle, (g, diagonal), (upper,)), None))
+@composite((lambda g, diagonal, upper: (triu if upper else tril)(g, diagonal), None))
 def _triangle(x: Tensor, diagonal: Tensor, *, upper: bool) -> Tensor:
     if x.ndim < 2:
         raise RuntimeError(f"{'triu' if upper else 'tril'}: expected matrices, got {tuple(x.shape)}")

@@ -22,7 +22,9 @@ class _Callback:
 
     def __init__(self, function: Callable[..., Any], views: Sequence[ir.View], results: int, settings: Any) -> None:
         self._function, self._results, self._settings = function, results, settings
-        self._layouts = [(ctypes.c_char * (v.numel * v.dtype.itemsize), v.shape, v.dtype.numpy) for v in views]
+        self._layouts: list[Any] = [
+            (ctypes.c_char * (v.numel * v.dtype.itemsize), v.shape, v.dtype.numpy) for v in views
+        ]
         self._errors: dict[int, Any] = {}
         self.entry = _Entry(self._run)
 
@@ -53,26 +55,29 @@ def _in_memory(builder: ir.Builder, view: ir.View) -> ir.View:
     return stored
 
 
+def launch_numpy(
+    builder: ir.Builder, function: Callable[..., Any], results: Sequence[ir.View], *operands: ir.View, **settings: Any
+) -> None:
+    """Fill contiguous results with `function(*arrays, **settings)`, which must neither keep nor change its arrays."""
+    if any(result.numel for result in results):
+        views = [*results, *(_in_memory(builder, view) for view in operands)]
+        callback = _Callback(function, views, len(results), settings)
+        address, buffers = ctypes.cast(callback.entry, ctypes.c_void_p).value or 0, [view.buffer for view in views]
+        reads, writes = buffers[len(results) :], buffers[: len(results)]
+        # The fault keeps the callback alive, and keeps the launch on the thread that runs the plan.
+        builder.add(ir.Launch(address, 1, views, reads, writes, 0, builder.label, (builder.position,), callback.fault))
+
+
 def numpy_op(
     name: str,
     infer: Callable[..., Any],
     function: Callable[..., Any],
     gradient: Rule | Sequence[Rule | None] | None = None,
 ) -> Op:
-    """The op of `function(*arrays, **settings)`, which must neither keep nor change its arrays.
-
-    Operands share any leading dimensions, which are a batch. `infer` gives contiguous results.
-    """
+    """The op of a function for `launch_numpy`. Its operands share any leading dimensions, which are a batch."""
 
     def lower(builder: ir.Builder, *views: ir.View, **settings: Any) -> None:
-        results = views[: -len(builder.specs)]
-        operands = [_in_memory(builder, view) for view in views[len(results) :]]
-        if any(result.numel for result in results):
-            callback = _Callback(function, [*results, *operands], len(results), settings)
-            address = ctypes.cast(callback.entry, ctypes.c_void_p).value or 0
-            reads, writes = [view.buffer for view in operands], [view.buffer for view in results]
-            # The fault keeps the callback alive, and keeps the launch on the thread that runs the plan.
-            arguments, positions = (*results, *operands), (builder.position,)
-            builder.add(ir.Launch(address, 1, arguments, reads, writes, 0, name, positions, callback.fault))
+        count = len(views) - len(builder.specs)
+        launch_numpy(builder, function, views[:count], *views[count:], **settings)
 
     return Op(name, infer, lower, gradient, batch=from_the_end)

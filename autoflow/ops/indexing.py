@@ -21,6 +21,10 @@ from autoflow.ops.arithmetic import masked_fill, where
 from autoflow.ops.joining import unbind
 from autoflow.ops.writing import in_place, write
 
+_BASIC_PARTS = frozenset([int, slice, type(None), type(Ellipsis), Unknown])
+_PLAIN_BOUNDS = frozenset([int, type(None)])
+_WHOLE = slice(None)
+
 
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The positions of the nonzero elements: a row for each, or with `as_tuple` a vector per dimension."""
@@ -79,11 +83,11 @@ def _index(x: Tensor, *indices: Tensor, axis: int) -> Tensor:
 
 def _as_part(part: Any) -> Any:
     """One part of a subscript as None, an ellipsis, a slice, an integer or a tensor."""
-    if part is None or part is Ellipsis or isinstance(part, slice | Unknown):
+    if type(part) in _BASIC_PARTS:
         return part
-    if isinstance(part, list | tuple | range) and not len(part):
+    if isinstance(part, (list, tuple, range)) and not len(part):
         return creation.zeros(0, dtype=dtypes.int64)
-    if isinstance(part, bool | np.bool_ | list | tuple | range | np.ndarray):
+    if isinstance(part, (bool, np.bool_, list, tuple, range, np.ndarray)):
         part = creation.tensor(part)
     if isinstance(part, Tensor) and part.dtype.kind <= dtypes.Kind.INTEGER:
         if part.dtype is dtypes.uint8:
@@ -110,6 +114,10 @@ def _slice_length(start: int | None, stop: int | None, step: int | None, size: i
 
 
 def _sliced(x: Tensor, axis: int, part: slice) -> Tensor:
+    size, start, stop = x._spec.shape[axis], part.start, part.stop
+    if part.step is None and type(size) is int and type(start) in _PLAIN_BOUNDS and type(stop) in _PLAIN_BOUNDS:
+        first, end, _ = part.indices(size)  # the usual slice, in a quarter of the time of the general one
+        return x if part == _WHOLE else views.sliced(x, axis, first, max(end - first, 0))
     start, stop, step = (None if n is None else sizes.as_size(n) for n in (part.start, part.stop, part.step))
     if step is not None and step < 1:
         raise ValueError(f"index: a slice's step must be positive, got {step}: use flip() to reverse")
@@ -119,27 +127,41 @@ def _sliced(x: Tensor, axis: int, part: slice) -> Tensor:
     return views.sliced(x, axis, first, derived(_slice_length, start, stop, step, x.shape[axis]), step or 1)
 
 
+def _has_several_parts(subscript: Any) -> bool:
+    """A tuple has. As in PyTorch, so has a short list that holds more than plain numbers."""
+    if type(subscript) is list and len(subscript) < sizes.MOST_DIMENSIONS:
+        return not all(map(np.isscalar, subscript))
+    return isinstance(subscript, tuple)
+
+
 def _basic(x: Tensor, subscript: Any) -> tuple[Tensor, dict[int, Tensor]]:
     """The view that a subscript's integers and slices make, and its index tensors and masks by axis of that view."""
-    parts = [_as_part(part) for part in (subscript if isinstance(subscript, tuple) else (subscript,))]
-    used = sum(part.ndim if _is_mask(part) else part is not None and part is not Ellipsis for part in parts)
-    if used > x.ndim or sum(part is Ellipsis for part in parts) > 1:
-        raise IndexError(f"index: too many indices for {tuple(x.shape)}: give one per dimension at most, and one ...")
-    skipped, axis, advanced = x.ndim - used, 0, {}
+    parts = list(map(_as_part, subscript)) if _has_several_parts(subscript) else [_as_part(subscript)]
+    skipped, ellipses = x._spec.ndim, 0
     for part in parts:
-        if part is None or (_is_mask(part) and not part.ndim):
-            x = views.unsqueeze(x, axis)
-            part = None if part is None else part.reshape(1)
-        if isinstance(part, Tensor):
-            if _is_mask(part) and sizes.differ(part.shape, covered := x.shape[axis : axis + part.ndim]):
-                raise IndexError(f"index: a mask of {tuple(part.shape)} does not match the {covered} that it covers")
-            advanced[axis] = part
-            axis += part.ndim if _is_mask(part) else 1
-        elif isinstance(part, int | Unknown):
-            x = views.select(x, axis, part)  # type: ignore[arg-type]
+        if part is Ellipsis:
+            ellipses += 1
+        elif part is not None:
+            skipped -= part.ndim if _is_mask(part) else 1
+    if skipped < 0 or ellipses > 1:
+        raise IndexError(f"index: too many indices for {tuple(x.shape)}: give one per dimension at most, and one ...")
+    axis, advanced = 0, {}
+    for part in parts:
+        if type(part) is slice:
+            x, axis = _sliced(x, axis, part), axis + 1
+        elif part is None:
+            x, axis = views.unsqueeze(x, axis), axis + 1
+        elif part is Ellipsis:
+            axis += skipped
+        elif not isinstance(part, Tensor):
+            x = views.select(x, axis, part)
+        elif _is_mask(part):
+            x, mask = (x, part) if part.ndim else (views.unsqueeze(x, axis), part.reshape(1))
+            if sizes.differ(mask.shape, covered := x.shape[axis : axis + mask.ndim]):
+                raise IndexError(f"index: a mask of {tuple(mask.shape)} does not match the {covered} that it covers")
+            advanced[axis], axis = mask, axis + mask.ndim
         else:
-            x = _sliced(x, axis, part) if isinstance(part, slice) else x
-            axis += skipped if part is Ellipsis else 1
+            advanced[axis], axis = part, axis + 1
     return x, advanced
 
 
@@ -160,6 +182,10 @@ def _get(self: Tensor, subscript: Any) -> Tensor:
     x, advanced = _basic(self, subscript)
     if not advanced:
         return views.reshape(x, x.shape) if x is self else x
+    (axis, mask), *others = advanced.items()
+    if _is_mask(mask) and not others:
+        chosen = arrays.copy_of(np.flatnonzero(arrays.peek(mask)), dtypes.int64)
+        return gathering.take(views.flatten(x, axis, axis + mask.ndim - 1), chosen, axis)
     x, selection = _selection(x, advanced)
     return apply(_index, (x, *selection.indices), (selection.axis,))
 

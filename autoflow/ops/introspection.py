@@ -70,14 +70,24 @@ HalfTensor, BFloat16Tensor = _tensor_type("Half", dtypes.float16), _tensor_type(
 FloatTensor, DoubleTensor = _tensor_type("Float", dtypes.float32), _tensor_type("Double", dtypes.float64)
 
 
+def _dtype_for(op: str, kind: Any) -> DType:
+    if isinstance(kind, str):
+        kind = _TYPES.get(kind.removeprefix("autoflow.").removeprefix("torch."), kind)
+    return dtypes.checked(
+        dtypes.default if kind is Tensor else kind.dtype if isinstance(kind, TensorType) else kind, op
+    )
+
+
 def _type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """This tensor converted to a dtype, a class such as `FloatTensor` or that class's name; or its own class's name."""
     if dtype is None:
         return next(f"autoflow.{name}" for name, kind in _TYPES.items() if isinstance(self, kind))
-    if isinstance(dtype, str):
-        dtype = _TYPES.get(dtype.removeprefix("autoflow.").removeprefix("torch."), dtype)
-    chosen = dtypes.default if dtype is Tensor else dtype.dtype if isinstance(dtype, TensorType) else dtype
-    return self.to(dtypes.checked(chosen, "type"))
+    return self.to(_dtype_for("type", dtype))
+
+
+def set_default_tensor_type(t: TensorType | str) -> None:
+    """`set_default_dtype`, given a class such as `DoubleTensor` or its name."""
+    dtypes.set_default_dtype(_dtype_for("set_default_tensor_type", t))
 
 
 def pin_memory(self: Tensor) -> Tensor:
@@ -96,4 +106,5 @@ MEMBERS = {
 __all__ = [
     "BFloat16Tensor", "BoolTensor", "ByteTensor", "CharTensor", "DoubleTensor", "FloatTensor", "HalfTensor",
     "IntTensor", "LongTensor", "ShortTensor", "is_complex", "is_floating_point", "is_tensor", "numel", "result_type",
+    "set_default_tensor_type",
 ]  # fmt: skip

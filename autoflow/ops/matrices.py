@@ -70,6 +70,16 @@ def svd(input: Tensor, some: bool = True) -> SingularTriples:
     return SingularTriples(u, s, vh.mT)
 
 
+class OrthogonalFactors(NamedTuple):
+    Q: Tensor
+    R: Tensor
+
+
+def qr(input: Tensor, some: bool = True) -> OrthogonalFactors:
+    """`linalg.qr`, in the mode "reduced" or, unless `some`, "complete"."""
+    return OrthogonalFactors(*apply(factorisations.QR, (input,), ("reduced" if some else "complete",)))
+
+
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     """The X with A @ X = input, given the Cholesky factor of A as `input2`."""
     require_matrices("cholesky_solve", input2, square=True)
@@ -100,6 +110,6 @@ def matrix_power(input: Tensor, n: int) -> Tensor:
 
 
 __all__ = [
-    "cholesky_inverse", "cholesky_solve", "det", "inverse", "logdet", "matrix_exp", "matrix_power", "pinverse",
+    "cholesky_inverse", "cholesky_solve", "det", "inverse", "logdet", "matrix_exp", "matrix_power", "pinverse", "qr",
     "slogdet", "svd",
 ]  # fmt: skip

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from autoflow.autograd import attributes
+from autoflow.autograd.dispatch import as_operand
 from autoflow.core import dtypes
 from autoflow.core.sizes import Unknown
 from autoflow.core.tensor import Tensor
@@ -100,6 +101,15 @@ def _operator(function: Callable[[Any, Any], Tensor], *, reflected: bool = False
     return method
 
 
+def _matmul(left: Any, right: Any) -> Tensor:
+    return products.matmul(as_operand(left, "matmul"), as_operand(right, "matmul"))
+
+
+def _where(self: Tensor, condition: Tensor, other: Any) -> Tensor:
+    """This tensor where the condition holds, and `other` elsewhere."""
+    return arithmetic.where(condition, self, other)
+
+
 def _public(modules: Iterable[ModuleType]) -> dict[str, Any]:
     return {name: getattr(module, name) for module in modules for name in module.__all__}
 
@@ -108,7 +118,7 @@ def functions() -> dict[str, Any]:
     """What the ops add to the package's top level."""
     public = {
         name: op
-        for name, op in _public([*_WITH_METHODS, creation, introspection, random, sampling]).items()
+        for name, op in _public([*_WITH_METHODS, creation, introspection, printing, random, sampling]).items()
         if name not in _ONLY_METHODS
     }
     distinct = {op for op in public.values() if inspect.isfunction(op)}
@@ -124,16 +134,17 @@ def _members() -> dict[str, Any]:
         members[f"__{symbol}__"] = _operator(members[name])
         members[f"__r{symbol}__"] = _operator(members[name], reflected=True)
         members[f"__i{symbol}__"] = _operator(members[f"{name}_"])
-    members |= {f"__{name}__": _operator(members[name]) for name in ("eq", "ne", "lt", "le", "gt", "ge", "matmul")}
+    members |= {f"__{name}__": _operator(members[name]) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
     members |= {
-        "__rmatmul__": _operator(products.matmul, reflected=True),
+        "__matmul__": _operator(_matmul),
+        "__rmatmul__": _operator(_matmul, reflected=True),
         "__reversed__": lambda self: self.flip(0),
         "__neg__": arithmetic.neg,
         "__pos__": lambda self: self,
         "__abs__": arithmetic.abs,
         "__invert__": logic.bitwise_not,
         "__contains__": lambda self, value: bool((self == value).any()),
-        "where": lambda self, condition, other: arithmetic.where(condition, self, other),
+        "where": _where,
         "T": property(
             lambda self: self.permute(*reversed(range(self.ndim))), doc="A view with the dimensions reversed."
         ),

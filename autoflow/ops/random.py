@@ -24,6 +24,7 @@ from autoflow.core.sizes import Shape, as_shape
 from autoflow.core.spec import Spec, dense
 from autoflow.core.tensor import Tensor
 from autoflow.kernels.lanes import FLOAT32, FLOAT64, INT32, INT64, UINT64, Lanes
+from autoflow.ops.batching import drawing
 from autoflow.ops.checks import require_floating
 from autoflow.ops.creation import Options, chosen_dtype, finished
 from autoflow.ops.elementwise import Operand, elementwise
@@ -157,7 +158,7 @@ def _lower_bits(builder: ir.Builder, out: ir.View, state: ir.View, **_: Any) -> 
     builder.map(_drawn, out, start, out.positions(), cost=50)
 
 
-_bits = Op("random_bits", _infer_bits, _lower_bits, writes=[0])
+_bits = Op("random_bits", _infer_bits, _lower_bits, batch=drawing, writes=[0])
 
 
 def bits(state: Tensor, shape: Sequence[int], order: Shape | None = None) -> Tensor:

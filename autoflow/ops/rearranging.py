@@ -19,12 +19,14 @@ from autoflow.core.tensor import Tensor
 from autoflow.ops import gathering, views
 from autoflow.ops.creation import positions
 from autoflow.ops.joining import cat, split, stack
+from autoflow.ops.scattering import gathered
 
 
-@composite(lambda g, axes: apply(_flip, (g,), (axes,)))
+@composite(lambda g, axes: flip(g, axes))
 def _flip(x: Tensor, *, axes: Shape) -> Tensor:
     for axis in axes:
-        x = gathering.take(x, (x.shape[axis] - 1) - positions(x.shape[axis]), axis)
+        order = (x.shape[axis] - 1) - positions(x.shape[axis])
+        x = gathered(x, order.expand(x.shape), axis) if axis == x.ndim - 1 else gathering.take(x, order, axis)
     return x
 
 
@@ -52,7 +54,7 @@ def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
     return flipped.transpose(*dims) if k % 2 else flipped
 
 
-@composite(lambda g, shifts, axes: apply(_roll, (g,), (tuple(-shift for shift in shifts), axes)))
+@composite(lambda g, shifts, axes: roll(g, [-shift for shift in shifts], axes))
 def _roll(x: Tensor, *, shifts: Shape, axes: Shape) -> Tensor:
     for shift, axis in zip(shifts, axes, strict=True):
         wrapped = derived(lambda n, size: n % (size or 1), shift, x.shape[axis])
@@ -195,6 +197,22 @@ def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple
     return split(input, [(input.size(axis) + cuts - 1 - piece) // cuts for piece in range(cuts)], axis)
 
 
+def hsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
+    """`tensor_split` along the second dimension, or along a vector's only one. A number of pieces must be equal."""
+    return _split_evenly("hsplit", input, indices_or_sections, int(input.ndim > 1))
+
+
+def vsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
+    """`tensor_split` along the first dimension. A number of pieces must be equal."""
+    return _split_evenly("vsplit", input, indices_or_sections, 0)
+
+
+def _split_evenly(op: str, x: Tensor, cuts: Any, axis: int) -> tuple[Tensor, ...]:
+    if isinstance(cuts, int) and cuts > 0 and x.size(axis) % cuts != 0:
+        raise RuntimeError(f"{op}: dimension {axis} of {tuple(x.shape)} has no {cuts} equal pieces: use tensor_split()")
+    return tensor_split(x, cuts, axis)
+
+
 def broadcast_shapes(*shapes: Any) -> Size:
     """The shape that tensors of these shapes broadcast to."""
     return Size(sizes.broadcast("broadcast_shapes", *(as_shape((shape,)) for shape in shapes)))
@@ -229,6 +247,6 @@ MEMBERS = {"repeat": repeat}
 
 __all__ = [
     "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_shapes", "broadcast_tensors", "cartesian_prod", "column_stack",
-    "dstack", "flip", "fliplr", "flipud", "hstack", "meshgrid", "ravel", "repeat_interleave", "roll", "rot90",
-    "row_stack", "tensor_split", "tile", "vstack",
+    "dstack", "flip", "fliplr", "flipud", "hsplit", "hstack", "meshgrid", "ravel", "repeat_interleave", "roll", "rot90",
+    "row_stack", "tensor_split", "tile", "vsplit", "vstack",
 ]  # fmt: skip

@@ -99,13 +99,13 @@ def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     return apply(_cumprod, (x,), (axis,)) if x.ndim else x.clone()
 
 
-def _infer_accumulation(x: Spec, *, function: np.ufunc, axis: int) -> Spec:
+def _infer_accumulation(x: Spec, *, combine: np.ufunc, axis: int) -> Spec:
     return dense(x.shape, x.dtype)
 
 
-def _accumulated(x: np.ndarray, *, function: np.ufunc, axis: int) -> np.ndarray:
+def _accumulated(x: np.ndarray, *, combine: np.ufunc, axis: int) -> np.ndarray:
     with np.errstate(invalid="ignore"):
-        return function.accumulate(x, axis)
+        return combine.accumulate(x, axis)
 
 
 def _logcumsumexp_gradient(g: Tensor, x: Tensor, out: Tensor, axis: int) -> Tensor:

@@ -83,7 +83,7 @@ def _lower_scatter_into(builder: ir.Builder, x: View, index: View, values: View,
     span = _SPAN if math.prod(index.shape[axis + 1 :]) > 1 else 1
     items = index.numel and math.prod(others) // axes[0] * -(-axes[0] // span)
     along = (index.shape[axis], *(view.strides[axis] for view in (target, index, values)))
-    arguments = (values, index, axes, len(axes) // 4, span, _MODES.index(mode), *along)
+    arguments: Sequence[ir.Argument] = (values, index, axes, len(axes) // 4, span, _MODES.index(mode), *along)
     kernel_dtype = _SAME_SIZE[dtype.itemsize] if mode == "set" else dtype
     builder.launch("scattering.scatter", kernel_dtype, items, index.numel, [target], *arguments)
     if target is not x:

@@ -10,25 +10,25 @@ from typing import Any
 import numpy as np
 
 from autoflow.autograd.dispatch import apply, as_operand
-from autoflow.core import dtypes, sizes
+from autoflow.core import dtypes, ir, sizes
 from autoflow.core.dtypes import DType
-from autoflow.core.op import composite
+from autoflow.core.op import Op, composite
 from autoflow.core.sizes import axis_of, derived, known
 from autoflow.core.spec import Spec, dense, result_type
 from autoflow.core.tensor import Tensor
 from autoflow.kernels import lanes
 from autoflow.kernels.lanes import FLOAT32, INT32, INT64, Lanes
 from autoflow.ops.arithmetic import lerp, where
+from autoflow.ops.batching import from_the_end
 from autoflow.ops.checks import require_floating
-from autoflow.ops.creation import positions
 from autoflow.ops.elementwise import Operand, elementwise
-from autoflow.ops.gathering import zeros_view
-from autoflow.ops.host import numpy_op
+from autoflow.ops.host import launch_numpy, numpy_op
 from autoflow.ops.logic import require
 from autoflow.ops.reductions import Extremes
-from autoflow.ops.scattering import gathered, scattered
+from autoflow.ops.scattering import gathered
 
-_HALF_WORD = 1 << 32
+_FEW = 24
+"""Up to so many, insertion is quicker than a call to NumPy."""
 
 
 def _keyed(name: str, x: Spec) -> tuple[Sequence[DType], DType]:
@@ -37,7 +37,7 @@ def _keyed(name: str, x: Spec) -> tuple[Sequence[DType], DType]:
 
 @elementwise(typing=_keyed, cost=6)
 def _key(x: Lanes) -> Lanes:
-    """An integer that sorts as the value does, and fits 32 bits if the value does."""
+    """An integer that sorts as the value does."""
     if not x.is_float:
         return x.to(INT64)
     bits = x.view(INT32 if x.dtype == FLOAT32 else INT64)
@@ -45,51 +45,53 @@ def _key(x: Lanes) -> Lanes:
     return lanes.where(lanes.isnan(x), highest, lanes.where(bits < 0, -(bits & highest), bits)).to(INT64)
 
 
-def _infer_lowest(keys: Spec, *, count: int, packed: bool) -> Spec:
+def _infer_lowest(keys: Spec, *, count: int) -> Spec:
     if known(count, keys.shape[-1]) and not 0 <= count <= keys.shape[-1]:
         raise RuntimeError(f"topk: cannot choose {count} of {keys.shape[-1]} elements")
     return dense((*keys.shape[:-1], count), dtypes.int64)
 
 
-def _lowest_keys(keys: np.ndarray, *, count: int, packed: bool) -> np.ndarray:
-    """The lowest `packed` keys in order, or the positions of any others."""
-    if not packed:
+def _lowest_by_numpy(keys: np.ndarray, *, count: int) -> np.ndarray:
+    size, low = keys.shape[-1], int(keys.min())
+    room = (size - 1).bit_length()
+    if (int(keys.max()) - low) >> (63 - room):
         return np.argsort(keys, kind="stable")[..., :count]
-    if keys.shape[-1] > max(256, 2 * count):
-        keys = np.partition(keys, count - 1)[..., :count]
-    return np.sort(keys)[..., :count]
+    # With its position in its low bits each key is distinct, so NumPy's vectorised but unstable sort will do.
+    packed = keys - low
+    packed <<= room
+    packed |= np.arange(size)
+    if size > 2 * count:
+        packed.partition(count - 1)
+    chosen = packed[..., :count]
+    chosen.sort()
+    return chosen & ((1 << room) - 1)
 
 
-_lowest = numpy_op("sort", _infer_lowest, _lowest_keys)
+def _lower_lowest(builder: ir.Builder, out: ir.View, keys: ir.View, *, count: int) -> None:
+    size = keys.shape[-1]
+    if count > max(_FEW, math.isqrt(size) // 2):
+        launch_numpy(builder, _lowest_by_numpy, [out], keys, count=count)
+    elif count:
+        rows = out.numel // count
+        builder.launch("sorting.lowest", None, rows, rows * (size + count**2), [out], builder.dense(keys), size, count)
+
+
+_lowest = Op("sort", _infer_lowest, _lower_lowest, batch=from_the_end)
+"""The positions of the lowest int64 keys along the last dimension, in order."""
 
 
 @composite(differentiable=False)
 def _order(x: Tensor, *, axis: int, count: int, descending: bool) -> Tensor:
-    keys, size = _key(x.detach().transpose(axis, -1)), x.shape[axis]
-    keys = ~keys if descending else keys
-    # With its position in its low half, each key is distinct, so NumPy's vectorised but unstable sort will do.
-    if x.dtype.itemsize < 8 and not (known(size) and size > _HALF_WORD):
-        order = apply(_lowest, (keys * _HALF_WORD + positions(size),), (count, True)) & (_HALF_WORD - 1)
-    else:
-        order = apply(_lowest, (keys,), (count, False))
-    return order.transpose(axis, -1).contiguous()
-
-
-def _sorted_gradient(g: Sequence[Tensor], x_spec: Spec, out: Sequence[Tensor], axis: int) -> Tensor:
-    return scattered(zeros_view(g[0], x_spec.shape), out[1], g[0], axis, "sum")
-
-
-@composite(_sorted_gradient)
-def _sort(x: Tensor, *, axis: int, count: int, descending: bool) -> tuple[Tensor, Tensor]:
-    order = apply(_order, (x,), (axis, count, descending))
-    return gathered(x, order, axis), order
+    keys = _key(x.detach().transpose(axis, -1))
+    return apply(_lowest, (~keys if descending else keys,), (count,)).transpose(axis, -1).contiguous()
 
 
 def _first(op: str, x: Tensor, dim: int, count: int | None, descending: bool) -> Extremes:
     if not x.ndim:
         return Extremes(*(part.reshape(()) for part in _first(op, x.reshape(1), dim, count, descending)))
     axis = axis_of(op, dim, x.ndim)
-    return Extremes(*apply(_sort, (x,), (axis, x.shape[axis] if count is None else count, bool(descending))))
+    order = apply(_order, (x,), (axis, x.shape[axis] if count is None else count, bool(descending)))
+    return Extremes(gathered(x, order, axis), order)
 
 
 def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Extremes:

@@ -150,7 +150,8 @@ def unique(
     dim: int | None = None,
 ) -> Any:  # fmt: skip
     """The distinct elements, or slices along `dim`, always in order; and if asked where each went, and their counts."""
-    order = arrays.peek(input.reshape(-1).argsort()) if dim is None else np.lexsort(_slices(input, dim).T[::-1])
+    slices = _slices(input, dim)
+    order = np.argsort(slices[:, 0]) if dim is None else np.lexsort(slices.T[::-1])
     return _distinct(input, dim, order, return_inverse, return_counts)
 
 

@@ -91,7 +91,7 @@ def cosh(input: Lanes) -> Lanes:
 def _log1p_or_doubled(x: Lanes, excess: Lanes) -> Lanes:
     """log(1 + excess), where `excess` tends to 2 x and may have overflowed on the way."""
     huge = x > _HUGE
-    return vector_math.log1p(lanes.where(huge, x, excess)) + lanes.where(huge, x.like(math.log(2)), 0)
+    return vector_math.log1p(lanes.where(huge, x - 1, excess)) + lanes.where(huge, x.like(math.log(2)), 0)
 
 
 @elementwise(lambda g, input: g * rsqrt(input * input + 1), typing=floating, cost=55)

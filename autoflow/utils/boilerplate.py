@@ -43,7 +43,11 @@ def _ignore(*arguments: object, **named: object) -> None:
 
 
 def _constant(value: object) -> Callable[..., Any]:
-    return lambda *arguments, **named: value
+    def answer(*arguments: object, **named: object) -> object:
+        return value
+
+    answer.__doc__ = f"Always {value}."
+    return answer
 
 
 class GradScaler:

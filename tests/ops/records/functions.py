@@ -43,6 +43,22 @@ RECORDS = [
     _same("multiply divide subtract copysign", X, positive(19)),
     _same("greater greater_equal less less_equal not_equal", integers(0, 3, 3, 19), integers(0, 3, 19)),
     _same("nextafter", X, normal(19), order=0),
+    Record(
+        "add addcmul addcdiv/value first",
+        lambda T, a, b: [
+            a.add(0.5, b),
+            (a * 1).addcmul_(2, a, b),
+            a.detach().clone().addcdiv_(-1, a.detach(), b.detach()),
+        ],
+        [X, positive(19)],
+    ),
+    Record(
+        "__getitem__/list of indices",
+        lambda T, x, i: [x[[slice(None), i]], x[[[0, 1], [2, 3]]]],
+        [X, integers(0, 9, 5)],
+        batched=False,
+        symbolic=False,
+    ),
     Record("clip", lambda T, x: T.clip(x, -0.5, 0.5), [X]),
     Record("fmax fmin", lambda T, a, b: [T.fmax(a, b.log()), T.fmin(b.log(), a)], [X, fixed(19)]),
     Record("heaviside", lambda T, a, b: T.heaviside(a.round(), b), [fixed(3, 19), fixed(19)]),
@@ -143,7 +159,7 @@ RECORDS = [
         errors=((ValueError, lambda T, x: T.tensor([[1], [2, 3]])), (TypeError, lambda T, x: T.tensor(None))),
     ),
     Record(
-        "bool byte char short int long half bfloat16 float double type type_as cpu contiguous",
+        "bool byte char short int long half bfloat16 float double type type_as cpu cuda contiguous",
         lambda T, x: [
             *(getattr(x * 9, name)() for name in ["bool", "byte", "char", "short", "int", "long", "half", "double"]),
             x.bfloat16().float(),
@@ -161,5 +177,16 @@ RECORDS = [
         [X, normal(19)],
         errors=((RuntimeError, lambda T, a, b: (b * 1).copy_(a)), (RuntimeError, lambda T, a, b: (a * 1).fill_(b))),
     ),
-    Record("swapaxes moveaxis", lambda T, x: [T.swapaxes(x, 0, 1), T.moveaxis(x, 0, 1), reversed(x)], [X]),
+    Record(
+        "equal allclose",
+        lambda T, x: T.tensor([T.equal(x, x * 1), x.equal(x.T), x.equal(-x), T.allclose(x, x + 1e-9), x.allclose(-x)]),
+        [X],
+        order=0,
+        symbolic=False,
+    ),
+    Record(
+        "swapaxes swapdims moveaxis",
+        lambda T, x: [T.swapaxes(x, 0, 1), x.swapdims(1, 0), T.moveaxis(x, 0, 1), reversed(x)],
+        [X],
+    ),
 ]

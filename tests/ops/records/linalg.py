@@ -90,8 +90,8 @@ RECORDS = [
     *map(_singular_factors, [(3, 4, 4), (3, 5, 2), (3, 2, 5)]),
     *map(_orthogonal_factors, [(3, 4, 4), (3, 5, 2), (3, 2, 5)]),
     Record(
-        "linalg.qr/modes",
-        lambda T, x: [*T.linalg.qr(x, "complete"), *T.linalg.qr(x, "r")],
+        "linalg.qr qr/modes",
+        lambda T, x: [*T.qr(x), *T.linalg.qr(x, "complete"), *T.linalg.qr(x, "r")],
         [fixed(3, 5, 2)],
         errors=((RuntimeError, lambda T, x: T.linalg.qr(x, "raw")),),
     ),

@@ -28,7 +28,7 @@ RECORDS = [
             x.int().argsort(dim=1, descending=True, stable=True),
             (x > 0).argsort(stable=True),
         ],
-        [integers(-3, 3, 3, 6, 19)],
+        [integers(-3, 3, 3, 6, 40)],
     ),
     Record(
         "topk",
@@ -36,7 +36,7 @@ RECORDS = [
         X,
         errors=((RuntimeError, lambda T, x: x.topk(20)),),
     ),
-    Record("topk/long rows", lambda T, x: x.topk(5), [normal(3, 1000)]),
+    Record("topk/long rows", lambda T, x: [*x.topk(5), *x.topk(70), *x.sort()], [normal(3, 1000)]),
     Record(
         "kthvalue",
         lambda T, x: [*x.kthvalue(3), *x.kthvalue(6, 1, True)],

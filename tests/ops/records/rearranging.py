@@ -51,7 +51,11 @@ RECORDS = [
         lambda T, x: [T.atleast_1d(x.sum()), *T.atleast_2d(x.sum(), x[:, 0, 0]), *T.atleast_3d([x[:, 0], x[:, 0, 0]])],
         X,
     ),
-    Record("tensor_split", lambda T, x: [*x.tensor_split(4, 2), *T.tensor_split(x, [1, 3, 9], 1)], X),
+    Record(
+        "tensor_split hsplit vsplit",
+        lambda T, x: [*x.tensor_split(4, 2), *x.hsplit(2), *x.vsplit([1]), *T.tensor_split(x, [1, 3, 9], 1)],
+        X,
+    ),
     Record(
         "broadcast_tensors broadcast_shapes",
         lambda T, x: [

@@ -97,9 +97,15 @@ RECORDS = [
         ),
     ),
     Record("index_copy", lambda T, x, values: x.index_copy(1, T.tensor([4, 0]), values), [X, normal(3, 2, 7)]),
-    Record("scatter_add_", _in_place, [X, integers(0, 5, 3, 4, 7), normal(3, 4, 7)], batched=False, symbolic=False),
     Record(
-        "index_put",
+        "scatter_ scatter_add_ index_add_ index_copy_ index_fill_",
+        _in_place,
+        [X, integers(0, 5, 3, 4, 7), normal(3, 4, 7)],
+        batched=False,
+        symbolic=False,
+    ),
+    Record(
+        "index_put index_put_",
         lambda T, x, i, j, values: [x.index_put((i, j), values, True), (x * 1).index_put_((i[:1],), values[0])],
         [X, integers(0, 3, 9), integers(0, 5, 9), normal(9, 7)],
         batched=False,
