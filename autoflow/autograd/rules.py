@@ -31,6 +31,8 @@ def _positions(call: Call, name: str) -> tuple[range, bool] | None:
     op, count = call.op, len(call.inputs)
     if name == "out":
         return range(count, count + len(call.outputs)), call.single is None
+    if name.startswith("out_") and name[4:].isdigit():
+        return range(count + int(name[4:]), count + int(name[4:]) + 1), False
     if name not in op.operands:
         return None
     index = op.operands.index(name)

@@ -28,8 +28,9 @@ class Op:
     `gradient` is one rule per operand (None where there is no gradient), or a single rule that returns
     all of them. A rule takes the result's gradient first (for several results, a list with None for
     the unused), and then asks by name for what it needs: an operand, `<operand>_spec`, a setting,
-    `out`, or `needed`, which says which operands want a gradient. Only what is asked for is saved.
-    The walk undoes broadcasting and promotion. A composite without a rule differentiates its definition.
+    `out` (or `out_1` for the second result alone), or `needed`, which says which operands want a gradient.
+    Only what is asked for is saved. The walk undoes broadcasting and promotion. A composite without a rule
+    differentiates its definition.
 
     `batch(batch, *operands, **params)` runs a primitive or a view on all the samples of a `vmap` at once: see
     `autograd.batching.Batch`, and `ops.batching` for the common rules. Without one, the samples take turns.

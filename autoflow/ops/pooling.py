@@ -109,8 +109,8 @@ _max_pool = Op(
     "max_pool",
     _infer_max_pool,
     _lower_max_pool,
-    lambda g, x_spec, out, window: [
-        g[0] if g[0] is None else apply(_unpool, (g[0], out[1].detach()), (window, tuple(x_spec.shape)))
+    lambda g, x_spec, out_1, window: [
+        g[0] if g[0] is None else apply(_unpool, (g[0], out_1.detach()), (window, tuple(x_spec.shape)))
     ],
     batch=along_first_axis,
 )
