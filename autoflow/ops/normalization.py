@@ -110,32 +110,55 @@ def batch_norm(
     return apply(_batch_norm, (input, variance, mean, weight, bias, eps))
 
 
-def _standardized(x: Tensor, eps: Tensor, axes: Shape, centred: bool) -> tuple[Tensor, Tensor]:
+def _average(x: Tensor, axes: Shape, groups: int | None) -> Tensor:
+    """The mean along some axes, and over each of some groups of channels if they are given.
+
+    The result has a value for every channel: loops over a channels-last image would otherwise be one group long.
+    """
+    mean = x.mean(axes, True) if axes else x
+    if groups is None:
+        return mean
+    grouped = mean.reshape(x.shape[0], groups, x.shape[1] // groups)
+    return grouped.mean(2, True).expand(grouped.shape).reshape(mean.shape)
+
+
+def _standardized(x: Tensor, eps: Tensor, axes: Shape, centred: bool, groups: int | None) -> tuple[Tensor, Tensor]:
     """x with a mean square of 1 along some axes, in a dtype fit for summing, and the factor that made it so."""
     wide = x.to(dtypes.computed_as(x.dtype))
-    gap = wide - wide.mean(axes, True) if centred else wide
-    factor = rsqrt(gap.square().mean(axes, True) + eps)
+    gap = wide - _average(wide, axes, groups) if centred else wide
+    factor = rsqrt(_average(gap.square(), axes, groups) + eps)
     return gap * factor, factor
 
 
 def _standardize_gradient(
-    g: Tensor, x: Tensor, weight: Tensor | None, eps: Tensor, axes: Shape, centred: bool
+    g: Tensor, x: Tensor, weight: Tensor | None, eps: Tensor, axes: Shape, centred: bool, groups: int | None
 ) -> list[Tensor]:
-    unit, factor = _standardized(x, eps, axes, centred)
+    unit, factor = _standardized(x, eps, axes, centred, groups)
     g = g.to(unit.dtype)
     slope = g if weight is None else g * weight
-    across = slope - unit * (slope * unit).mean(axes, True)
-    return [(across - slope.mean(axes, True) if centred else across) * factor, g * unit, g]
+    across = slope - unit * _average(slope * unit, axes, groups)
+    return [(across - _average(slope, axes, groups) if centred else across) * factor, g * unit, g]
 
 
-@composite(_standardize_gradient)
+def _affine(unit: Tensor, x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    _require_alike("norm", x, weight, bias)
+    scaled = unit if weight is None else unit * weight
+    return (scaled if bias is None else scaled + bias).to(x.dtype)
+
+
+@composite(lambda g, x, weight, eps, axes, centred: _standardize_gradient(g, x, weight, eps, axes, centred, None))
 def _standardize(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: Tensor, *, axes: Shape, centred: bool
 ) -> Tensor:
-    _require_alike("norm", x, weight, bias)
-    unit, _ = _standardized(x, eps, axes, centred)
-    scaled = unit if weight is None else unit * weight
-    return (scaled if bias is None else scaled + bias).to(x.dtype)
+    return _affine(_standardized(x, eps, axes, centred, None)[0], x, weight, bias)
+
+
+@composite(lambda g, x, weight, eps, axes, groups: _standardize_gradient(g, x, weight, eps, axes, True, groups))
+def _group_norm(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: Tensor, *, axes: Shape, groups: int | None
+) -> Tensor:
+    """Without `groups`, each channel is one."""
+    return _affine(_standardized(x, eps, axes, True, groups)[0], x, weight, bias)
 
 
 def _last_axes(op: str, input: Tensor, normalized_shape: int | Sequence[int], *weights: Tensor | None) -> Shape:
@@ -167,6 +190,13 @@ def rms_norm(
     return apply(_standardize, (input, weight, None, eps), (axes, False))
 
 
+def _standardize_channels(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, groups: int | None
+) -> Tensor:
+    affine = (part if part is None else _by_channel(part, x.ndim) for part in (weight, bias))
+    return apply(_group_norm, (x, *affine, eps), (tuple(range(2, x.ndim)), groups))
+
+
 def group_norm(
     input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
@@ -174,10 +204,7 @@ def group_norm(
     _require_per_channel("group_norm", input, weight, bias)
     if num_groups < 1 or input.shape[1] % num_groups:
         raise RuntimeError(f"group_norm: {num_groups} groups do not divide the channels of {tuple(input.shape)}")
-    groups = (num_groups, input.shape[1] // num_groups)
-    affine = (x if x is None else x.reshape(*groups, *[1] * (input.ndim - 2)) for x in (weight, bias))
-    axes = tuple(range(2, input.ndim + 1))
-    return apply(_standardize, (input.unflatten(1, groups), *affine, eps), (axes, True)).flatten(1, 2)
+    return _standardize_channels(input, weight, bias, eps, num_groups)
 
 
 def instance_norm(
@@ -195,8 +222,7 @@ def instance_norm(
     if running_mean is not None and running_var is not None:
         for running, each in zip((running_var, running_mean), var_mean(input.detach(), axes), strict=True):
             apply(_track, (running, each.mean(0), momentum, 1.0))
-    affine = (x if x is None else _by_channel(x, input.ndim) for x in (weight, bias))
-    return apply(_standardize, (input, *affine, eps), (axes, True))
+    return _standardize_channels(input, weight, bias, eps, None)
 
 
 def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> Tensor:

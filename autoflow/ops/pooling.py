@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -22,7 +23,7 @@ from autoflow.ops.convolution import Sizes, per_dimension
 from autoflow.ops.creation import positions
 from autoflow.ops.transposed import least_size
 from autoflow.ops.views import sliced, spread
-from autoflow.ops.windows import along, read_at, require_pixels, window_sums
+from autoflow.ops.windows import along, read_at, repeated, require_pixels, window_sums
 
 _ORDER = channels_last(4)
 
@@ -216,21 +217,58 @@ def _widened(op: str, x: Tensor) -> Tensor:
     return x.to(dtypes.computed_as(x.dtype))
 
 
-@composite()
+def _is_tiling(window: Window, counts: Shape, overhangs: bool) -> bool:
+    side_by_side = all(count == 1 or taps == stride for count, taps, stride, *_ in zip(counts, *window, strict=True))
+    return side_by_side and not any(window.padding) and not overhangs
+
+
+def _shifted_sum(x: Tensor, axis: int, first: int, taps: int, count: int, stride: int) -> Tensor:
+    parts = [sliced(x, axis, first + tap, count, stride) for tap in range(taps)]
+    return sum(parts[1:], parts[0])
+
+
+def _shared_out(x: Tensor, sizes: Shape, window: Window, with_padding: bool, divisor: int | None) -> Tensor:
+    """Each window's value, divided by how many elements it counts of an image of `sizes`."""
+    if divisor:
+        return x / divisor
+    count: Any = 1
+    for axis, (size, taps, stride, padding, _) in enumerate(zip(sizes, *window, strict=True), x.ndim - len(sizes)):
+        starts, margin = positions(x.shape[axis]) * stride - padding, padding if with_padding else 0
+        count = count * along((starts + taps).clamp(max=size + margin) - starts.clamp(min=-margin), axis, x.ndim)
+    return x / count.to(x.dtype)
+
+
+def _avg_pool_gradient(
+    g: Tensor, x_spec: Spec, window: Window, counts: Shape, overhangs: bool, with_padding: bool, divisor: int | None
+) -> Tensor:
+    g, sizes = _widened("avg_pool", g), x_spec.shape[-len(counts) :]
+    tiling = _is_tiling(window, counts, overhangs)
+    if tiling:
+        g = repeated(g / (divisor or math.prod(window.size)), window.size)
+    else:
+        g = _shared_out(g, sizes, window, with_padding, divisor)
+    for axis, (size, taps, stride, padding, _) in enumerate(zip(sizes, *window, strict=True), g.ndim - len(sizes)):
+        if not tiling:
+            g = _shifted_sum(
+                spread(g, axis, taps - 1, stride, size + 2 * padding + taps + stride), axis, padding, taps, size, 1
+            )
+        elif not g.shape[axis] == size:  # noqa: SIM201 (an unknown size may differ)
+            g = spread(g, axis, 0, 1, size)
+    return g
+
+
+@composite(_avg_pool_gradient)
 def _avg_pool(
     x: Tensor, *, window: Window, counts: Shape, overhangs: bool, with_padding: bool, divisor: int | None
 ) -> Tensor:
     total = _widened("avg_pool", x)
-    if window.size == window.stride and not any(window.padding) and not overhangs:
+    if _is_tiling(window, counts, overhangs):
         return (_tile_sums(total, counts, window.size) / (divisor or math.prod(window.size))).to(x.dtype)
     for axis, (count, taps, stride, padding, _) in enumerate(zip(counts, *window, strict=True), x.ndim - len(counts)):
-        starts = positions(count) * stride - padding
-        ends = (starts + taps).clamp(max=x.shape[axis] + padding)
-        inside = starts.clamp(min=0), ends.clamp(max=x.shape[axis])
-        total = window_sums(total, axis, *inside, taps)
-        if not divisor:
-            total = total / along(ends - starts if with_padding else inside[1] - inside[0], axis, x.ndim)
-    return (total / divisor if divisor else total).to(x.dtype)
+        if padding or overhangs:
+            total = spread(total, axis, padding, 1, x.shape[axis] + 2 * padding + stride)
+        total = _shifted_sum(total, axis, 0, taps, count, stride)
+    return _shared_out(total, x.shape[-len(counts) :], window, with_padding, divisor).to(x.dtype)
 
 
 def _average(
@@ -276,10 +314,7 @@ def _adaptive_bounds(size: int, count: int) -> tuple[Tensor, Tensor, int]:
 
 @composite()
 def _adaptive_avg_pool(x: Tensor, *, counts: Shape) -> Tensor:
-    total, sizes = _widened("adaptive_avg_pool", x), x.shape[-len(counts) :]
-    if all(size % count == 0 for size, count in zip(sizes, counts, strict=True)):
-        taps = tuple(size // count for size, count in zip(sizes, counts, strict=True))
-        return (_tile_sums(total, counts, taps) / math.prod(taps)).to(x.dtype)
+    total = _widened("adaptive_avg_pool", x)
     for axis, count in enumerate(counts, x.ndim - len(counts)):
         starts, ends, longest = _adaptive_bounds(x.shape[axis], count)
         total = window_sums(total, axis, starts, ends, longest) / along(ends - starts, axis, x.ndim)
@@ -298,6 +333,8 @@ def adaptive_average(rank: int, input: Tensor, output_size: OutputSize) -> Tenso
     counts = _adaptive_counts(rank, f"adaptive_avg_pool{rank}d", input, output_size)
     if counts == (1,) * rank:
         return input.mean(tuple(range(-rank, 0)), True)
+    if all(size % count == 0 for size, count in zip(input.shape[-rank:], counts, strict=True)):
+        return _average(rank, input, tuple(map(operator.floordiv, input.shape[-rank:], counts)), None, 0, False, True)
     return apply(_adaptive_avg_pool, (input,), (counts,))
 
 
@@ -316,6 +353,9 @@ def _adaptive_max_pool(x: Tensor, *, counts: Shape, with_indices: bool) -> Any:
 
 def _adaptive_maximum(rank: int, input: Tensor, output_size: OutputSize, return_indices: bool) -> Any:
     counts = _adaptive_counts(rank, f"adaptive_max_pool{rank}d", input, output_size)
+    if counts == (1,) * rank:
+        values, indices = (part.unflatten(-1, counts) for part in input.flatten(-rank).max(-1, True))
+        return (values, indices) if return_indices else values.clone()  # max() has saved its own for the gradient
     return apply(_adaptive_max_pool, (input,), (counts, bool(return_indices)))
 
 

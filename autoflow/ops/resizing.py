@@ -17,7 +17,7 @@ from autoflow.ops.arithmetic import where
 from autoflow.ops.checks import require_floating
 from autoflow.ops.creation import positions
 from autoflow.ops.pooling import adaptive_average
-from autoflow.ops.windows import along, read_at
+from autoflow.ops.windows import along, read_at, repeated
 
 _SMOOTH_MODES = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 """With how many dimensions each resizes."""
@@ -67,12 +67,16 @@ def _antialiased_taps(size: int, count: int, step: float, mode: str, dtype: DTyp
 def _interpolate(
     x: Tensor, *, counts: Shape, factors: tuple[float | None, ...], mode: str, align_corners: bool, antialias: bool
 ) -> Tensor:
-    result = x
+    result, sizes = x, x.shape[2:]
+    if mode not in _SMOOTH_MODES and known(*sizes, *counts):
+        whole = tuple(map(operator.floordiv, counts, sizes))
+        if counts == tuple(map(operator.mul, whole, sizes)) and factors in (whole, (None,) * len(whole)):
+            return repeated(x, whole)
     if mode in _SMOOTH_MODES:
         require_floating("interpolate", x._spec)
         result = x.to(dtypes.computed_as(x.dtype))
     # The last dimension goes first: of a row-major image it is the slowest to read, and enlarging adds to read.
-    for axis, (size, count, factor) in reversed(list(enumerate(zip(x.shape[2:], counts, factors, strict=True), 2))):
+    for axis, (size, count, factor) in reversed(list(enumerate(zip(sizes, counts, factors, strict=True), 2))):
         step = derived(_step, size, count, factor, align_corners)
         if count == size and (step == 1 or not antialias) and (step == 1 or mode != "bicubic"):
             continue

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 
-from autoflow.core.sizes import replaced
+from autoflow.core.sizes import Shape, replaced
 from autoflow.core.tensor import Tensor
 from autoflow.ops import gathering
 from autoflow.ops.arithmetic import where
@@ -16,16 +17,27 @@ def along(values: Tensor, axis: int, rank: int) -> Tensor:
     return values.reshape(*[1] * axis, *values.shape, *[1] * (rank - axis - values.ndim))
 
 
-def in_memory_order(x: Tensor, axis: int, function: Callable[[Tensor, int], Tensor]) -> Tensor:
-    """`function(x, axis)`, which keeps the rank, on the dimensions as they lie. A channels-last image stays so."""
+def _in_memory_order(x: Tensor, function: Callable[[Tensor, Shape], Tensor]) -> Tensor:
+    """`function(x, order)`, which keeps the rank, on the dimensions as they lie. A channels-last image stays so."""
     order = x._spec.fresh().order
-    return function(x.permute(order), order.index(axis)).permute([order.index(axis) for axis in range(x.ndim)])
+    return function(x.permute(order), order).permute([order.index(axis) for axis in range(x.ndim)])
+
+
+def repeated(x: Tensor, factors: Shape) -> Tensor:
+    """Each element as a tile of `factors` along the last dimensions."""
+
+    def tile(ordered: Tensor, order: Shape) -> Tensor:
+        pairs = [(x.shape[axis], factors[axis - x.ndim] if axis >= x.ndim - len(factors) else 1) for axis in order]
+        spaced = ordered.reshape([n for size, _ in pairs for n in (size, 1)])
+        return spaced.expand(*itertools.chain(*pairs)).reshape([size * factor for size, factor in pairs])
+
+    return _in_memory_order(x, tile)
 
 
 def read_at(x: Tensor, axis: int, indices: Tensor) -> Tensor:
     """The slices at some indices, whose dimensions replace `axis`. An index outside reads the nearest edge."""
     flat = indices.clamp(0, x.shape[axis] - 1).reshape(indices.numel())
-    taken = in_memory_order(x, axis, lambda ordered, axis: gathering.take(ordered, flat, axis))
+    taken = _in_memory_order(x, lambda ordered, order: gathering.take(ordered, flat, order.index(axis)))
     return taken.reshape(replaced(x.shape, axis, *indices.shape))
 
 

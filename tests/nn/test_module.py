@@ -1,6 +1,7 @@
 """Module: its members, its state, its hooks, and the containers."""
 
 import copy
+import itertools
 
 import pytest
 import torch
@@ -231,7 +232,7 @@ def test_backward_hooks_see_and_change_what_pytorchs_do(tracked, either_way):
         seen, inputs = [], [T.tensor(normal(2, seed=i), requires_grad=flag) for i, flag in enumerate(tracked)]
 
         def hook(_, grad_input, grad_output):
-            seen.extend([*grad_input, *grad_output])
+            seen.extend([*itertools.compress(grad_input, tracked), *grad_output])
             return tuple(g if g is None else g * 3 for g in grad_input)
 
         with layer.register_full_backward_hook(hook), layer.register_full_backward_pre_hook(lambda _, g: (g[0] + 1,)):
