@@ -1,70 +1,79 @@
 """Loss layers. Each takes the arguments of its function."""
 
+from autoflow.nn.module import Module
 from autoflow.nn.stateless import Stateless
 from autoflow.ops import losses
 
 
-class MSELoss(Stateless, of=losses.mse_loss, inputs=2):
+class _Loss(Module):
+    """The base that losses written for PyTorch derive from."""
+
+    def __init__(self, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean") -> None:
+        super().__init__()
+        self.reduction = losses.chosen_reduction(size_average, reduce, reduction)
+
+
+class MSELoss(Stateless, _Loss, of=losses.mse_loss, inputs=2):
     """The squared differences between a prediction and a target."""
 
 
-class CrossEntropyLoss(Stateless, of=losses.cross_entropy, inputs=2):
+class CrossEntropyLoss(Stateless, _Loss, of=losses.cross_entropy, inputs=2):
     """The cross-entropy of logits against class labels or probabilities."""
 
 
-class NLLLoss(Stateless, of=losses.nll_loss, inputs=2):
+class NLLLoss(Stateless, _Loss, of=losses.nll_loss, inputs=2):
     """The negative log probability of class labels."""
 
 
-class L1Loss(Stateless, of=losses.l1_loss, inputs=2):
+class L1Loss(Stateless, _Loss, of=losses.l1_loss, inputs=2):
     """The absolute differences between a prediction and a target."""
 
 
-class HuberLoss(Stateless, of=losses.huber_loss, inputs=2):
+class HuberLoss(Stateless, _Loss, of=losses.huber_loss, inputs=2):
     """Half the squared differences up to `delta`, and from there on straight."""
 
 
-class SmoothL1Loss(Stateless, of=losses.smooth_l1_loss, inputs=2):
+class SmoothL1Loss(Stateless, _Loss, of=losses.smooth_l1_loss, inputs=2):
     """The Huber loss with delta = `beta`, divided by `beta`."""
 
 
-class BCELoss(Stateless, of=losses.binary_cross_entropy, inputs=2):
+class BCELoss(Stateless, _Loss, of=losses.binary_cross_entropy, inputs=2):
     """The cross-entropy of probabilities against targets from 0 to 1."""
 
 
-class BCEWithLogitsLoss(Stateless, of=losses.binary_cross_entropy_with_logits, inputs=2):
+class BCEWithLogitsLoss(Stateless, _Loss, of=losses.binary_cross_entropy_with_logits, inputs=2):
     """The cross-entropy of logits against targets from 0 to 1."""
 
 
-class KLDivLoss(Stateless, of=losses.kl_div, inputs=2):
+class KLDivLoss(Stateless, _Loss, of=losses.kl_div, inputs=2):
     """The Kullback-Leibler divergence of a target from log probabilities."""
 
 
-class GaussianNLLLoss(Stateless, of=losses.gaussian_nll_loss, inputs=3):
+class GaussianNLLLoss(Stateless, _Loss, of=losses.gaussian_nll_loss, inputs=3):
     """The negative log density of a target, given a mean and a variance."""
 
 
-class PoissonNLLLoss(Stateless, of=losses.poisson_nll_loss, inputs=2):
+class PoissonNLLLoss(Stateless, _Loss, of=losses.poisson_nll_loss, inputs=2):
     """The negative log probability of counts, given rates."""
 
 
-class SoftMarginLoss(Stateless, of=losses.soft_margin_loss, inputs=2):
+class SoftMarginLoss(Stateless, _Loss, of=losses.soft_margin_loss, inputs=2):
     """The logistic loss, for targets of 1 and -1."""
 
 
-class HingeEmbeddingLoss(Stateless, of=losses.hinge_embedding_loss, inputs=2):
+class HingeEmbeddingLoss(Stateless, _Loss, of=losses.hinge_embedding_loss, inputs=2):
     """Draws distances with target 1 to zero, and pushes those with -1 past a margin."""
 
 
-class MarginRankingLoss(Stateless, of=losses.margin_ranking_loss, inputs=3):
+class MarginRankingLoss(Stateless, _Loss, of=losses.margin_ranking_loss, inputs=3):
     """Asks one input to exceed another by a margin, or with target -1 the reverse."""
 
 
-class CosineEmbeddingLoss(Stateless, of=losses.cosine_embedding_loss, inputs=3):
+class CosineEmbeddingLoss(Stateless, _Loss, of=losses.cosine_embedding_loss, inputs=3):
     """Aligns pairs of rows with target 1, and parts those with -1."""
 
 
-class TripletMarginLoss(Stateless, of=losses.triplet_margin_loss, inputs=3):
+class TripletMarginLoss(Stateless, _Loss, of=losses.triplet_margin_loss, inputs=3):
     """Asks a negative to lie a margin farther from an anchor than a positive does."""
 
 

@@ -23,7 +23,7 @@ def reduced(op: str, losses: Tensor, reduction: str) -> Tensor:
     return losses if reduction == "none" else losses.mean() if reduction == "mean" else losses.sum()
 
 
-def _chosen(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
+def chosen_reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
     """The reduction. PyTorch's two older arguments for it win if either is given."""
     if size_average is None and reduce is None:
         return reduction
@@ -49,7 +49,7 @@ def mse_loss(
     input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
 ) -> Tensor:
     """The squared differences."""
-    return apply(_mse_loss, (input, target), (_chosen(size_average, reduce, reduction),))
+    return apply(_mse_loss, (input, target), (chosen_reduction(size_average, reduce, reduction),))
 
 
 @composite()
@@ -62,7 +62,7 @@ def l1_loss(
     input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
 ) -> Tensor:
     """The absolute differences."""
-    return apply(_l1_loss, (input, target), (_chosen(size_average, reduce, reduction),))
+    return apply(_l1_loss, (input, target), (chosen_reduction(size_average, reduce, reduction),))
 
 
 @composite()
@@ -87,7 +87,7 @@ def smooth_l1_loss(
     """`huber_loss` with delta = `beta`, divided by `beta`."""
     if beta < 0:
         raise RuntimeError(f"smooth_l1_loss: beta={beta} is negative")
-    reduction = _chosen(size_average, reduce, reduction)
+    reduction = chosen_reduction(size_average, reduce, reduction)
     if not beta:
         return l1_loss(input, target, reduction=reduction)
     return apply(_huber_loss, (input, target, float(beta), 1 / beta), ("smooth_l1_loss", reduction))
@@ -136,7 +136,7 @@ def binary_cross_entropy(
     size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean",
 ) -> Tensor:  # fmt: skip
     """The cross-entropy of probabilities against targets from 0 to 1. Logarithms stop at -100."""
-    return apply(_binary_cross_entropy, (input, target, weight), (_chosen(size_average, reduce, reduction),))
+    return apply(_binary_cross_entropy, (input, target, weight), (chosen_reduction(size_average, reduce, reduction),))
 
 
 @composite()
@@ -154,7 +154,7 @@ def binary_cross_entropy_with_logits(
 ) -> Tensor:  # fmt: skip
     """`binary_cross_entropy` of sigmoid(input), without overflow. `pos_weight` scales the positive targets' part."""
     operands = input, target, weight, pos_weight
-    return apply(_binary_cross_entropy_with_logits, operands, (_chosen(size_average, reduce, reduction),))
+    return apply(_binary_cross_entropy_with_logits, operands, (chosen_reduction(size_average, reduce, reduction),))
 
 
 @composite()
@@ -174,7 +174,7 @@ def kl_div(
     reduction: str = "mean", log_target: bool = False,
 ) -> Tensor:  # fmt: skip
     """target * (log(target) - input), for log probabilities as the input. "batchmean" is the mean divergence."""
-    return apply(_kl_div, (input, target), (_chosen(size_average, reduce, reduction), bool(log_target)))
+    return apply(_kl_div, (input, target), (chosen_reduction(size_average, reduce, reduction), bool(log_target)))
 
 
 def gaussian_nll_loss(
@@ -206,7 +206,7 @@ def poisson_nll_loss(
     if full:
         count = where(target > 1, target, 1.0)
         losses = losses + where(target > 1, count * log(count) - count + log(count * math.tau) * 0.5, 0.0)
-    return reduced("poisson_nll_loss", losses, _chosen(size_average, reduce, reduction))
+    return reduced("poisson_nll_loss", losses, chosen_reduction(size_average, reduce, reduction))
 
 
 def soft_margin_loss(
@@ -214,7 +214,7 @@ def soft_margin_loss(
 ) -> Tensor:
     """log(1 + exp(-target * input)), for targets of 1 and -1."""
     require_same_shape("soft_margin_loss", input, target)
-    return reduced("soft_margin_loss", -logsigmoid(target * input), _chosen(size_average, reduce, reduction))
+    return reduced("soft_margin_loss", -logsigmoid(target * input), chosen_reduction(size_average, reduce, reduction))
 
 
 def hinge_embedding_loss(
@@ -224,7 +224,7 @@ def hinge_embedding_loss(
     """A distance where the target is 1, and where it is -1, how far the distance falls short of the margin."""
     require_same_shape("hinge_embedding_loss", input, target)
     losses = where(target != -1, input, 0.0) + where(target != 1, (margin - input).clamp(min=0.0), 0.0)
-    return reduced("hinge_embedding_loss", losses, _chosen(size_average, reduce, reduction))
+    return reduced("hinge_embedding_loss", losses, chosen_reduction(size_average, reduce, reduction))
 
 
 def margin_ranking_loss(
@@ -234,7 +234,7 @@ def margin_ranking_loss(
     """How far target * (input1 - input2) falls short of the margin, for targets of 1 and -1."""
     require_same_shape("margin_ranking_loss", gap := input1 - input2, target)
     losses = (margin - target * gap).clamp(min=0.0)
-    return reduced("margin_ranking_loss", losses, _chosen(size_average, reduce, reduction))
+    return reduced("margin_ranking_loss", losses, chosen_reduction(size_average, reduce, reduction))
 
 
 def cosine_embedding_loss(
@@ -246,7 +246,7 @@ def cosine_embedding_loss(
     cosine = (input1 * input2).sum(-1) / (first * second).sqrt()
     require_same_shape("cosine_embedding_loss", cosine, target)
     losses = where(target == 1, 1.0 - cosine, where(target == -1, (cosine - margin).clamp(min=0.0), 0.0))
-    return reduced("cosine_embedding_loss", losses, _chosen(size_average, reduce, reduction))
+    return reduced("cosine_embedding_loss", losses, chosen_reduction(size_average, reduce, reduction))
 
 
 def triplet_margin_loss(
@@ -258,7 +258,7 @@ def triplet_margin_loss(
     if swap:
         far = far.minimum(pairwise_distance(positive, negative, p, eps))
     losses = (pairwise_distance(anchor, positive, p, eps) - far + margin).clamp(min=0.0)
-    return reduced("triplet_margin_loss", losses, _chosen(size_average, reduce, reduction))
+    return reduced("triplet_margin_loss", losses, chosen_reduction(size_average, reduce, reduction))
 
 
 def _per_class(op: str, values: Tensor, like: Tensor, axis: int) -> Tensor:
@@ -324,7 +324,7 @@ def cross_entropy(
     """The cross-entropy of logits of (N, C, ...) against labels of (N, ...), or against probabilities."""
     if not 0 <= label_smoothing <= 1:
         raise RuntimeError(f"cross_entropy: label_smoothing={label_smoothing} is not between 0 and 1")
-    settings = ignore_index, _chosen(size_average, reduce, reduction)
+    settings = ignore_index, chosen_reduction(size_average, reduce, reduction)
     return apply(_cross_entropy, (input, target, weight, label_smoothing or None), settings)
 
 
@@ -339,4 +339,4 @@ def nll_loss(
     ignore_index: int = -100, reduce: bool | None = None, reduction: str = "mean",
 ) -> Tensor:  # fmt: skip
     """The negative log probability, from (N, C, ...), of labels of (N, ...)."""
-    return apply(_nll_loss, (input, target, weight), (ignore_index, _chosen(size_average, reduce, reduction)))
+    return apply(_nll_loss, (input, target, weight), (ignore_index, chosen_reduction(size_average, reduce, reduction)))

@@ -131,3 +131,12 @@ def test_multihead_attention_to_nothing_is_zero_and_padding_may_be_nan(need_weig
 
 def test_the_causal_mask_hides_the_future():
     assert af.nn.Transformer.generate_square_subsequent_mask(2).tolist() == [[0, -math.inf], [0, 0]]
+
+
+def test_a_transformer_runs_in_a_session_with_any_batch_size_and_length():
+    layer, graph = af.nn.TransformerEncoderLayer(4, 2, 8, batch_first=True).eval(), af.Graph()
+    values = af.tensor(normal(2, 3, 4)), None, af.tensor([[False, False, True], [False] * 3])
+    x, padding = graph.placeholder("x", af.float32, (None, None, 4)), graph.placeholder("pad", af.bool, (None, None))
+    with af.Session(graph) as session:
+        runner = session.runner().feed(x, values[0]).feed(padding, values[2])
+        assert_same(runner.fetch(layer(x, None, padding)).run(), layer(*values))

@@ -179,9 +179,13 @@ def test_a_compiled_module_keeps_its_results_and_copies():
 
 def test_pytorchs_import_paths_work():
     from autoflow.nn.modules.batchnorm import _BatchNorm
+    from autoflow.nn.modules.loss import _Loss
     from autoflow.nn.modules.module import Module
 
+    from autoflow.nn.modules.utils import _pair
+
     assert Module is nn.Module and isinstance(nn.BatchNorm2d(1), _BatchNorm)
+    assert isinstance(nn.L1Loss(), _Loss) and _Loss(size_average=False).reduction == "sum" and _pair(3) == (3, 3)
 
 
 def test_a_lazy_layer_becomes_the_plain_one_and_keeps_its_parameters():

@@ -4,6 +4,7 @@ import importlib
 import sys
 
 from autoflow.nn.module import Module
+from autoflow.nn.modules import utils
 
 _FILES = {name: name for name in ("activation", "dropout", "linear", "loss", "module", "normalization", "transformer")}
 _FILES |= {"batchnorm": "normalization", "container": "containers", "conv": "convolution", "rnn": "recurrent"}
