@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from inspect import Parameter
 from typing import Any
 
 from autoflow.core.sizes import differ
@@ -13,6 +14,7 @@ from autoflow.core.tensor import Tensor
 from autoflow.ops.writing import write
 
 _SPELLINGS = {"axis": "dim", "keepdims": "keepdim", "axis0": "dim0", "axis1": "dim1"}
+ABSENT = Parameter.empty
 
 
 def _store(op: str, result: Any, out: Any) -> Any:
@@ -33,6 +35,42 @@ def _store(op: str, result: Any, out: Any) -> Any:
     return type(result)(*targets) if hasattr(result, "_fields") else out
 
 
+def _respelled(op: str, alias: str, value: Any, usual: Any, default: Any) -> Any:
+    if usual is not default:
+        raise TypeError(f"{op}: got both {alias} and {_SPELLINGS[alias]}: give one")
+    return value
+
+
+def _source(op: str, parameters: Sequence[Parameter], aliases: Sequence[str], takes_out: bool) -> str:
+    """A function with the same parameters and the further keywords, which passes its arguments on.
+
+    A wrapper of `*args, **kwargs` would add 0.6 us to a call that names `dim`, a fifth of a small op's time.
+    Every default is `defaults[name]`, and a required argument that an alias may supply is checked in the body.
+    """
+    stars = {Parameter.VAR_POSITIONAL: "*", Parameter.VAR_KEYWORD: "**"}
+    declared, passed, checks = [], [], []
+    for parameter in parameters:
+        name, star = parameter.name, stars.get(parameter.kind)
+        declared.append(f"{star}{name}" if star else f"{name}=defaults[{name!r}]")
+        passed.append(f"{name}={name}" if parameter.kind is Parameter.KEYWORD_ONLY else f"{star or ''}{name}")
+        if not star and parameter.default is ABSENT:
+            checks.append(f"if {name} is ABSENT: raise TypeError('{op}: the argument {name} is missing')")
+    keywords_start = sum(parameter.kind < Parameter.KEYWORD_ONLY for parameter in parameters)
+    declared[keywords_start:keywords_start] = [
+        *["*"] * all(parameter.kind is not Parameter.VAR_POSITIONAL for parameter in parameters),
+        *(f"{alias}=ABSENT" for alias in aliases),
+        *["out=None"] * takes_out,
+    ]
+    respellings = [
+        f"if {alias} is not ABSENT: {name} = respelled({op!r}, {alias!r}, {alias}, {name}, defaults[{name!r}])"
+        for alias, name in _SPELLINGS.items()
+        if alias in aliases
+    ]
+    result = f"function({', '.join(passed)})"
+    ending = f"return {result} if out is None else store({op!r}, {result}, out)" if takes_out else f"return {result}"
+    return "\n    ".join([f"def call({', '.join(declared)}):", *respellings, *checks, ending])
+
+
 def with_keywords(
     function: Callable[..., Any], *, takes_out: bool = False, module: str | None = None
 ) -> Callable[..., Any]:
@@ -40,25 +78,21 @@ def with_keywords(
 
     If the result will not stand in `function`'s own place, `module` is where pickle can find it.
     """
-    parameters = inspect.signature(function).parameters
-    spellings = {alias: name for alias, name in _SPELLINGS.items() if name in parameters}
-    extras = frozenset([*spellings, *["out"] * takes_out])
-    if not extras:
+    code = inspect.unwrap(function).__code__
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    aliases = [alias for alias, name in _SPELLINGS.items() if name in names]
+    if not aliases and not takes_out:
         return function
-
-    @functools.wraps(function)
-    def call(*args: Any, **named: Any) -> Any:
-        if not named:
-            return function(*args)
-        if extras.isdisjoint(named):
-            return function(*args, **named)
-        for alias in spellings.keys() & named.keys():
-            if spellings[alias] in named:
-                raise TypeError(f"{function.__name__}: got both {alias} and {spellings[alias]}: give one")
-            named[spellings[alias]] = named.pop(alias)
-        out = named.pop("out", None) if takes_out else None
-        result = function(*args, **named)
-        return result if out is None else _store(function.__name__, result, out)
-
-    call.__module__ = module or function.__module__
-    return call
+    parameters = list(inspect.signature(function).parameters.values())
+    defaults = {parameter.name: parameter.default for parameter in parameters}
+    scope: dict[str, Any] = {
+        "function": function,
+        "defaults": defaults,
+        "ABSENT": ABSENT,
+        "respelled": _respelled,
+        "store": _store,
+    }
+    exec(_source(function.__name__, parameters, aliases, takes_out), scope)
+    extended = functools.wraps(function)(scope["call"])
+    extended.__module__ = module or function.__module__
+    return extended

@@ -104,6 +104,11 @@ def test_a_keyword_cannot_be_given_under_both_names():
         af.ones(2).sum(dim=0, axis=0)
 
 
+def test_a_dimension_that_is_given_under_neither_name_is_missed():
+    with pytest.raises(TypeError, match="cumsum: the argument dim is missing"):
+        af.ones(2).cumsum()
+
+
 def test_out_is_written_and_returned():
     x, row, grown = af.arange(3.0), af.zeros(2, 3), af.empty(0)
     assert af.add(x, 1, out=row[1]).tolist() == [1, 2, 3] and row.tolist() == [[0, 0, 0], [1, 2, 3]]
