@@ -247,7 +247,7 @@ def _max_pool(dtype: DType, x: Value, *, window: Window, counts: Shape) -> list[
     if not _fixed(*after) or any(pad >= taps for pad, taps in zip(after, window.size, strict=True)):
         x, pads = x.op("Pad", pads, -math.inf, [2, 3]), [0] * 4
         sizes = [size + first + last for size, first, last in zip(sizes, before, after, strict=True)]
-    attributes = _window_attributes(window, pads) | {"dilations": window.dilation}
+    attributes: dict[str, Any] = _window_attributes(window, pads) | {"dilations": window.dilation}
     _, places = x.results("MaxPool", [x.dtype, dtypes.int64], **attributes)
 
     def tap(place: Value, index: int) -> Value:
@@ -267,12 +267,6 @@ def _avg_pool(
         return None
     attributes = _window_attributes(window, window.padding * 2)
     return x.to(dtype).op("AveragePool", count_include_pad=int(with_padding), **attributes)
-
-
-@_exports("adaptive_avg_pool")
-def _adaptive_avg_pool(dtype: DType, x: Value, *, counts: Shape) -> Value | None:
-    is_global = len(x.shape) == len(counts) + 2 and _fixed(*counts) and set(counts) == {1}
-    return x.to(dtype).op("GlobalAveragePool") if is_global else None
 
 
 @_exports("batch_norm")
