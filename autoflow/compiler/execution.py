@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from autoflow.compiler.plan import Plan
@@ -12,6 +13,7 @@ from autoflow.core.state import State, deferring, wait_for_others
 from autoflow.core.storage import Holder, Snapshot, Storage, shifted
 
 _CHEAP_COPY_BYTES = 1 << 20
+_PATIENCE, _CLOSELY = 16, 8
 
 
 def plan_of(call: Call) -> Plan:
@@ -100,17 +102,24 @@ def interpret(program: Program, ports: Sequence[int], holders: Sequence[Holder],
 
 
 class Tiered:
-    """Runs a program as a plan would: by interpreting it the first time, and compiled from the second."""
+    """Runs a program as a plan would: by interpreting it at first, and compiled once that is likely to pay.
+
+    That is its second run if this follows the first closely, as in a training loop. One program among
+    very many, as with sequences of all lengths, has to come back more often.
+    """
+
+    _clock = itertools.count()
 
     def __init__(self, program: Program, ports: Sequence[int]) -> None:
         self.program, self.ports = program, ports
-        self.has_run = False
         self.plan: Plan | None = None
+        self._runs = self._last_run = 0
 
     def run(self, holders: list[Holder], state: State) -> None:
         if self.plan is None:
-            if not self.has_run:
-                self.has_run = True
+            now, before = next(self._clock), self._last_run
+            self._runs, self._last_run = self._runs + 1, now
+            if self._runs == 1 or (self._runs < _PATIENCE and now - before > _CLOSELY):
                 interpret(self.program, self.ports, holders, state)
                 return
             self.plan = Plan.of_program(self.program, self.ports)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import array
 import ctypes
 import functools
 import itertools
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,15 @@ _GIL_NANOSECONDS = 5000
 """A shorter plan keeps the GIL, since getting it back may take far longer."""
 _SEGMENT_NANOSECONDS = 2e8
 """A longer plan returns to Python about this often, so that Ctrl-C is heard."""
+
+
+class Step(NamedTuple):
+    """What a plan remembers of an `ir.Launch`."""
+
+    label: str
+    positions: tuple[int, ...]
+    fault: Callable[[int], Exception] | None
+    nanoseconds: float
 
 
 class Timing(NamedTuple):
@@ -56,10 +66,12 @@ class Plan:
     """Compiled work over a list of holders. Several threads may run one plan at once."""
 
     def __init__(self, primitives: Iterable[lowering.Primitive], ports: int, threads: int | None = None) -> None:
-        self.launches = loops.launches(fusion.fuse(lowering.lower(primitives)))
-        workspace = memory.place(self.launches, ports + 1)
+        launches = loops.launches(fusion.fuse(lowering.lower(primitives)))
+        workspace = memory.place(launches, ports + 1)
         self.workspace = workspace and capacity_for(workspace)
-        self._encode(threads if threads and threads < pool.get_num_threads() else _MOST_CHUNKS)
+        self.launches = [Step(each.label, each.positions, each.fault, each.nanoseconds) for each in launches]
+        self._kept = [buffer.keep for launch in launches for buffer in launch.reads if buffer.keep is not None]
+        self._encode(launches, threads if threads and threads < pool.get_num_threads() else _MOST_CHUNKS)
         self._launch = pool.launcher()
 
     @classmethod
@@ -81,17 +93,17 @@ class Plan:
         places = [_port(i, spec) for i, spec in enumerate(call.inputs + call.outputs)]
         return cls([(0, call, places)], len(places))
 
-    def _encode(self, most_chunks: int) -> None:
+    def _encode(self, launches: Sequence[ir.Launch], most_chunks: int) -> None:
         starts: dict[tuple[int, ...], int] = {}
         constants: list[int] = []
-        for table in (a for launch in self.launches for a in launch.arguments if type(a) is tuple):
+        for table in (a for launch in launches for a in launch.arguments if type(a) is tuple):
             if table not in starts:
                 starts[table] = 8 * len(constants)
                 constants += table
         self._constants = np.array(constants, np.int64)
         base = address_of(self._constants)
-        self._steps: list[list[int]] = []
-        for launch in self.launches:
+        self._steps: list[bytes] = []
+        for launch in launches:
             assert len(launch.arguments) <= layout.MOST_ARGUMENTS
             words = [launch.function, launch.items, _chunks(launch, most_chunks), len(launch.arguments)]
             for argument in launch.arguments:
@@ -102,7 +114,7 @@ class Plan:
                     words += [0, base + starts[argument] if isinstance(argument, tuple) else argument]
             if words[layout.CHUNKS] > 1:
                 pool.start_workers()
-            self._steps.append(words)
+            self._steps.append(array.array("q", words).tobytes())
         elapsed = itertools.accumulate((launch.nanoseconds for launch in self.launches), initial=0.0)
         periods = [int(start // _SEGMENT_NANOSECONDS) for start, _ in zip(elapsed, self.launches, strict=False)]
         groups = itertools.groupby(range(len(periods)), periods.__getitem__)
@@ -111,7 +123,8 @@ class Plan:
     def _segment(self, numbers: Sequence[int]) -> tuple[int, int, np.ndarray]:
         """Consecutive launches as a table for the executor: its address, its first launch, and its memory."""
         releases_gil = sum(self.launches[number].nanoseconds for number in numbers) > _GIL_NANOSECONDS
-        table = np.array([len(numbers), releases_gil, *itertools.chain(*(self._steps[n] for n in numbers))], np.int64)
+        steps = np.frombuffer(b"".join(self._steps[number] for number in numbers), np.int64)
+        table = np.concatenate([[len(numbers), releases_gil], steps])
         return address_of(table), numbers[0], table
 
     def run(self, holders: list[Holder], state: State) -> None:
@@ -137,7 +150,7 @@ class Plan:
         return [self._segment([number]) for number in range(len(self.launches))]
 
     @staticmethod
-    def _error(launch: ir.Launch, state: State) -> Exception:
+    def _error(launch: Step, state: State) -> Exception:
         assert launch.fault is not None
         error = launch.fault(ctypes.c_int64.from_address(state.scratch).value)
         error.position = launch.positions[0]  # type: ignore[attr-defined]

@@ -20,6 +20,7 @@ _PACKED_TILES = 16
 """How many tiles' rows of `a` make one item of packing."""
 _TINY_ELEMENTS = 1024
 """So little of `b` is quicker to pack again than to fetch from another core."""
+_LANEWISE_DEPTH = 64
 _CROWDED_BYTES = 256
 OPERATIONS_PER_NANOSECOND = 6
 _SMALLEST_ITEM_NANOSECONDS = 6000
@@ -80,7 +81,8 @@ def contract(builder: ir.Builder, out: View, a: View, b: View, bias: View | None
     """
     shape = [max(sizes) if min(sizes) else 0 for sizes in zip(a.shape, b.shape, strict=True)]
     kept = sorted((axis for axis, size in enumerate(out.shape) if size != 1), key=lambda axis: -out.strides[axis])
-    if bias is None and kept and b.shape[kept[-1]] == 1:
+    own = [axis for axis in kept if a.shape[axis] != b.shape[axis]]
+    if bias is None and kept and (b.shape[kept[-1]] == 1 or (own and all(a.shape[axis] == 1 for axis in own))):
         a, b = b, a
     larger = a if a.numel > b.numel else b
     summed = (axis for axis, size in enumerate(shape) if size != 1 and axis not in kept)
@@ -91,7 +93,11 @@ def contract(builder: ir.Builder, out: View, a: View, b: View, bias: View | None
         sorted(summed, key=lambda axis: -abs(larger.strides[axis])),
     )
     dtype = dtypes.computed_as(out.dtype)
-    if not (dtype.is_floating_point and all(axes[1:]) and all(shape)):
+    is_plain = dtype.is_floating_point and axes.rows and axes.depth and all(shape)
+    if is_plain and dtype is out.dtype and not axes.columns and _is_adjacent(out, axes.batch, shape):
+        _lanewise(builder, out, a, b, bias, shape, axes)
+        return
+    if not (is_plain and axes.columns):
         result = out if dtype is out.dtype and bias is None else builder.temporary(out.shape, dtype, _order(out))
         builder.map(_product, result, a, b, reducer=reducers.SUM)
     elif dtype is out.dtype and all(_is_adjacent(view, axes.columns, shape) for view in (out, bias or out)):
@@ -110,6 +116,33 @@ def contract(builder: ir.Builder, out: View, a: View, b: View, bias: View | None
 
 def _order(view: View) -> list[int]:
     return sorted(range(len(view.shape)), key=lambda axis: -view.strides[axis])
+
+
+def _lanewise(
+    builder: ir.Builder, out: View, a: View, b: View, bias: View | None, shape: Sequence[int], axes: _Axes
+) -> None:
+    """A product without columns, whose vectors run along the batch instead."""
+    order = list(
+        dict.fromkeys([*axes.rows, *axes.depth, *(x for x in range(len(shape)) if x not in axes.batch), *axes.batch])
+    )
+    a, b, bias = (  # type: ignore[assignment]
+        view if view is None or _is_adjacent(view, axes.batch, shape) else builder.dense(view, order)
+        for view in (a, b, bias)
+    )
+    channels, rows, _, depth = (math.prod(shape[axis] for axis in group) for group in axes)
+    share = even(depth, 16, _LANEWISE_DEPTH) if depth > rows else depth
+    splits, block_rows = -(-depth // share), min(rows, even(max(4, 4096 // channels), 1, 4), layout.TABLE_ROOM)
+    partials = builder.temporary((splits, *out.shape), out.dtype, [0, *(axis + 1 for axis in order)])
+    c = partials.arranged(*range(1, len(partials.shape))) if splits > 1 else out
+    groups = [
+        _group(view, group, shape) for view, group in ((c, axes.rows), (a, axes.rows), (a, axes.depth), (b, axes.depth))
+    ]
+    builder.launch(
+        "products.multiply_lanewise", out.dtype, splits * -(-rows // block_rows), rows * channels * depth / 16,
+        [c], a, b, bias or 0, *groups, rows, channels, depth, block_rows, _LANEWISE_DEPTH, share, partials.strides[0],
+    )  # fmt: skip
+    if splits > 1:
+        builder.map(None, out.arranged(None, *range(len(out.shape))), partials, reducer=reducers.SUM)
 
 
 class _Product:

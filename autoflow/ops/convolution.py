@@ -47,7 +47,7 @@ def per_dimension(op: str, name: str, value: Sizes, rank: int, least: int = 1) -
 
 def _padded(builder: ir.Builder, x: View, padding: Padding) -> View:
     if not any(map(any, padding)):
-        return x
+        return builder.dense(x, channels_last(len(x.shape)))
 
     def make() -> View:
         shape = (*x.shape[:2], *(size + sum(sides) for size, sides in zip(x.shape[2:], padding, strict=True)))

@@ -10,12 +10,16 @@ from typing import Any, NamedTuple
 
 from autoflow.autograd.dispatch import apply
 from autoflow.core.op import Op, composite
+from autoflow.core.sizes import known
 from autoflow.core.tensor import Tensor
 from autoflow.ops.activations import relu
 from autoflow.ops.arithmetic import where
 from autoflow.ops.elementary import sigmoid, tanh
 from autoflow.ops.joining import cat, stack
 from autoflow.ops.products import linear
+
+_STRETCH = 16
+"""Steps are unrolled this many at a time, so that sequences of any length share a few plans."""
 
 State = Sequence[Tensor]
 """The hidden state, and for an LSTM its memory."""
@@ -180,4 +184,12 @@ def scan(
     Where `active`, of (T, N, 1), is False, the state is held. `projection` multiplies each new hidden state.
     """
     op = _recurrence if projection is None else _projected_recurrence
-    return apply(op, (fed, weight, bias, projection, active, *start), (mode, reverse))[1:]
+    steps = fed.shape[0]
+    if not known(steps) or steps <= _STRETCH:
+        return apply(op, (fed, weight, bias, projection, active, *start), (mode, reverse))[1:]
+    inputs, stretches = fed.split(_STRETCH), {}
+    masks = [None] * len(inputs) if active is None else active.split(_STRETCH)
+    for number in _order(len(inputs), reverse):
+        states = stretches[number] = scan(mode, inputs[number], start, weight, bias, projection, masks[number], reverse)
+        start = [part[0 if reverse else -1] for part in states]
+    return [cat([stretches[number][i] for number in range(len(inputs))]) for i in range(len(start))]

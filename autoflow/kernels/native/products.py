@@ -4,14 +4,19 @@ A product's indices fall into four groups: batch, rows, columns and depth. Each 
 axes, and is described to a kernel as `[rank, *sizes, *strides]`, once per operand that it indexes.
 """
 
+from typing import Any
+
+from autoflow.kernels.lanes import fma
 from autoflow.kernels.layout import TABLE
 from autoflow.kernels.native.compilation import Elements, Words, helper, kernel
 from autoflow.kernels.native.loops import advance, unravel
 from autoflow.kernels.native.simd import (
     FLUSH_DENORMALS,
+    address,
     call,
     itemsize,
     lane_count,
+    lanewise,
     load,
     pointer_like,
     prefetch,
@@ -162,5 +167,56 @@ def multiply(
                 _pack(panels, b_start, down, deep, across, count, width, spacing)
             _offsets(steps, a_depth, first, deep, size)
             call(tile, a_start, a_table, steps, deep, panels, block_depth, c_start, c_table, height, count, start, adds)
+    swap_denormal_mode(mode)
+    return 0
+
+
+_multiply_add = lanewise(fma)
+
+
+@helper
+def _four_sums(sources: Any, b: Elements, a_steps: Words, b_steps: Words, depth: int, j: int, rest: int) -> Any:
+    first = second = third = fourth = splat(b, 0)
+    for k in range(depth):
+        factor, at = load(b + (b_steps[k] + j), rest), a_steps[k] + j
+        first = _multiply_add(load(sources[0] + at, rest), factor, first)
+        second = _multiply_add(load(sources[1] + at, rest), factor, second)
+        third = _multiply_add(load(sources[2] + at, rest), factor, third)
+        fourth = _multiply_add(load(sources[3] + at, rest), factor, fourth)
+    return first, second, third, fourth
+
+
+@kernel
+def multiply_lanewise(
+    begin: int, end: int, scratch: Words,
+    c: Elements, a: Elements, b: Elements, bias: Elements,
+    c_rows: Words, a_rows: Words, a_depth: Words, b_depth: Words,
+    rows: int, channels: int, depth: int, block_rows: int, block_depth: int, share: int, split_stride: int,
+) -> int:  # fmt: skip
+    """c[i, j] = sum(a[i, k, j] * b[k, j]) + bias[j], with j adjacent in all: a depthwise convolution.
+
+    One item is a block of rows, for `share` of the depth. Each share has a `c` of its own. A null `bias` is zero.
+    """
+    mode, bands = swap_denormal_mode(FLUSH_DENORMALS), -(-rows // block_rows)
+    a_table, c_table, a_steps, b_steps = scratch, scratch + TABLE, scratch + 2 * TABLE, scratch + 3 * TABLE
+    for item in range(begin, end):
+        start, top = item // bands * share, item % bands * block_rows
+        height, stop, result = min(block_rows, rows - top), min(depth, start + share), c + item // bands * split_stride
+        _offsets(c_table, c_rows, top, height, 1)
+        _offsets(a_table, a_rows, top, height, 1)
+        for first in range(start, stop, block_depth):
+            deep = min(block_depth, stop - first)
+            _offsets(a_steps, a_depth, first, deep, 1)
+            _offsets(b_steps, b_depth, first, deep, 1)
+            for i in range(0, height, 4):
+                four = i, min(i + 1, height - 1), min(i + 2, height - 1), min(i + 3, height - 1)
+                sources = a + a_table[four[0]], a + a_table[four[1]], a + a_table[four[2]], a + a_table[four[3]]
+                for j in range(0, channels, lane_count(c)):
+                    rest = channels - j
+                    totals = _four_sums(sources, b, a_steps, b_steps, deep, j, rest)
+                    offset = load(bias + j, rest) if start == 0 and address(bias) else splat(c, 0)
+                    for row in range(min(4, height - i)):
+                        place = result + (c_table[i + row] + j)
+                        store(place, totals[row] + (offset if first == start else load(place, rest)), rest)
     swap_denormal_mode(mode)
     return 0
