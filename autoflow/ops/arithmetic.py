@@ -216,7 +216,7 @@ _SIMPLE_POWERS: dict[float, Any] = {2: square, 3: lambda x: apply(_cube, (x,)), 
 
 def pow(input: Operand, exponent: Operand) -> Tensor:
     """input ** exponent."""
-    if isinstance(exponent, int | float) and isinstance(input, Tensor):
+    if isinstance(exponent, (int, float)) and isinstance(input, Tensor):
         if input.is_floating_point() and exponent in _SIMPLE_POWERS:
             return _SIMPLE_POWERS[exponent](input)
         if isinstance(exponent, int) and exponent < 0 and not input.is_floating_point():

@@ -54,13 +54,13 @@ def _plain(data: Any) -> Any:
     """Nested lists with arrays in place of tensors."""
     if isinstance(data, Tensor):
         return arrays.peek(data)
-    if isinstance(data, list | tuple) and data and not isinstance(data[0], int | float):
+    if isinstance(data, (list, tuple)) and data and not isinstance(data[0], (int, float)):
         return [_plain(part) for part in data]
     return data
 
 
 def _first_leaf(data: Any) -> Any:
-    while isinstance(data, list | tuple) and data:
+    while isinstance(data, (list, tuple)) and data:
         data = data[0]
     return data
 
@@ -87,7 +87,7 @@ def _dtype_of(kind: np.dtype) -> DType:
 
 
 def _is_text(data: Any) -> bool:
-    return data.dtype.kind in "OSTU" if isinstance(data, np.ndarray) else isinstance(_first_leaf(data), str | bytes)
+    return data.dtype.kind in "OSTU" if isinstance(data, np.ndarray) else isinstance(_first_leaf(data), (str, bytes))
 
 
 def tensor(data: Any, dtype: DType | None = None, **options: Any) -> Tensor:
@@ -216,7 +216,7 @@ def _steps(start: float, end: float, step: float) -> int:
 def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Unpack[Options]) -> Tensor:
     """The values from `start` up to but not including `end`. `arange(n)` counts from 0."""
     bounds = [
-        n.item() if isinstance(n, Tensor | np.generic) else n
+        n.item() if isinstance(n, (Tensor, np.generic)) else n
         for n in ((0, start, step) if end is None else (start, end, step))
     ]
     dtype = chosen_dtype(
@@ -255,12 +255,12 @@ def new_full(self: Tensor, size: Sequence[int], fill_value: Operand, **options: 
 
 def new_zeros(self: Tensor, *sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
     """A tensor of zeros, in this tensor's dtype."""
-    return new_full(self, as_shape(sizes if size is None else size), 0.0, **options)
+    return self.new_full(as_shape(sizes if size is None else size), 0.0, **options)
 
 
 def new_ones(self: Tensor, *sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
     """A tensor of ones, in this tensor's dtype."""
-    return new_full(self, as_shape(sizes if size is None else size), 1.0, **options)
+    return self.new_full(as_shape(sizes if size is None else size), 1.0, **options)
 
 
 def new_tensor(self: Tensor, data: Any, dtype: DType | None = None, **options: Any) -> Tensor:

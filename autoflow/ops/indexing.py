@@ -19,7 +19,7 @@ from autoflow.core.tensor import Proxy, Tensor
 from autoflow.ops import checks, creation, gathering, views
 from autoflow.ops.arithmetic import masked_fill, where
 from autoflow.ops.joining import unbind
-from autoflow.ops.writing import in_place, write
+from autoflow.ops.writing import _is_plain, in_place, write
 
 _BASIC_PARTS = frozenset([int, slice, type(None), type(Ellipsis), Unknown])
 _PLAIN_BOUNDS = frozenset([int, type(None)])
@@ -190,37 +190,51 @@ def _get(self: Tensor, subscript: Any) -> Tensor:
     return apply(_index, (x, *selection.indices), (selection.axis,))
 
 
-def _fitted(value: Any, like: Tensor, rank: int) -> Tensor:
+def _fitted(source: Tensor, rank: int) -> Tensor:
     """A value to assign, without the leading sizes of 1 that broadcasting would not allow."""
-    source = creation.tensor(value, like.dtype) if isinstance(value, list | tuple) else as_operand(value, "index")
     while source.ndim > rank and source.shape[0] == 1:
         source = source.squeeze(0)
     return source
 
 
+def _spread_over(source: Tensor, x: Tensor, selection: _Selection) -> Tensor:
+    """A copy of the values to assign, with one for each selected element."""
+    shape = selection.selected(x.shape)
+    return _fitted(source, len(shape)).to(x.dtype, copy=True).expand(shape)
+
+
+@composite(writes=[0])
+def _index_into(x: Tensor, source: Tensor, *indices: Tensor, axis: int, adds: bool) -> None:
+    """Assign without history, and in place where the strides allow: a few writes to a large buffer are cheap."""
+    selection = _Selection(axis, indices)
+    values, merged = _spread_over(source, x, selection), x.reshape(selection.merged(x.shape))
+    if isinstance(x, Proxy) or merged._data.root is not x._data.root:
+        write(x, selection.put(x, values, adds=adds), "index")
+    else:
+        linear = selection.linear(x.shape)
+        gathering.put_into(
+            merged, linear, values.reshape(replaced(merged.shape, axis, linear.shape[0])), axis, adds=adds
+        )
+
+
 def assign(x: Tensor, subscript: Any, value: Any, *, adds: bool = False) -> None:
     """`x[subscript] = value`, or with `adds` a `+=` in which repeated indices all count."""
     x, advanced = _basic(x, subscript)
+    source = creation.tensor(value, x.dtype) if isinstance(value, (list, tuple)) else as_operand(value, "index")
     if not advanced:
-        source = _fitted(value, x, x.ndim)
+        source = _fitted(source, x.ndim)
         write(x, x + source if adds else source, "index")
         return
     (axis, mask), *others = advanced.items()
-    if _is_mask(mask) and not others and not adds and not _fitted(value, x, 0).ndim:
+    if _is_mask(mask) and not others and not adds and not _fitted(source, 0).ndim:
         mask = mask.reshape(*mask.shape, *[1] * (x.ndim - axis - mask.ndim))
-        write(x, masked_fill(x, mask.clone(), _fitted(value, x, 0)), "index", replaces=False)
+        write(x, masked_fill(x, mask.clone(), _fitted(source, 0)), "index", replaces=False)
         return
     x, selection = _selection(x, advanced)
-    shape = selection.selected(x.shape)
-    values = _fitted(value, x, len(shape)).to(x.dtype, copy=True).expand(shape)
-    tracked = local.state.grad_enabled and (x.requires_grad or values.requires_grad)
-    merged = None if tracked or isinstance(x, Proxy) else x.reshape(selection.merged(x.shape))
-    if merged is None or merged._data.root is not x._data.root:
-        write(x, selection.put(x, values, adds=adds), "index", replaces=False)
-    else:  # in place, so that a few writes into a large buffer cost little
-        linear = selection.linear(x.shape)
-        flat = values.reshape(replaced(merged.shape, selection.axis, linear.shape[0]))
-        gathering.put_into(merged, linear, flat, selection.axis, adds=adds)
+    if _is_plain(x, (source, *selection.indices), local.state.grad_enabled):
+        apply(_index_into, (x, source, *selection.indices), (selection.axis, adds))
+    else:
+        write(x, selection.put(x, _spread_over(source, x, selection), adds=adds), "index", replaces=False)
 
 
 def _iterate(self: Tensor) -> Iterator[Tensor]:

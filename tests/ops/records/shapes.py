@@ -12,6 +12,15 @@ def _assigned(subscript):
     return call
 
 
+def _assigned_without_history(T, x, i):
+    results = [x.detach().clone() for _ in range(4)]
+    results[0][:, i] = 2.0
+    results[1].transpose(1, 2)[:, i, i] = x.detach()[None, :, :1, 0]
+    results[2][:, [1, 0]] = results[2][:, :2].clone()
+    results[3].index_put_((i % 1,), x.detach()[:1], accumulate=True)
+    return results
+
+
 def _written_through_views(T, x):
     base = x * 2
     earlier = base.transpose(1, 2)[:, 1:]
@@ -78,6 +87,7 @@ RECORDS = [
     Record("__setitem__/slice", _assigned(lambda: (slice(None), slice(1, 3))), [*X, normal(10)]),
     Record("__setitem__/tensor", _assigned(lambda: (slice(None), [3, 0])), [*X, normal(2, 10)]),
     Record("__setitem__/mask", _assigned(lambda mask: mask), [*X, normal(), booleans(3, 4)]),
+    Record("__setitem__/no history", _assigned_without_history, [*X, integers(0, 4, 7)], order=0, batched=False),
     Record("mul_/views", _written_through_views, X),
     Record(
         "index_select",
