@@ -11,6 +11,11 @@ from autoflow.autograd.node import LEAF, GraphNode, Hook, leaf, node_of
 from autoflow.autograd.walk import Boxed
 from autoflow.core.tensor import Tensor
 
+_frozen: weakref.WeakValueDictionary[int, GraphNode] = weakref.WeakValueDictionary()
+"""By a frozen leaf's id: its node, while some history still leads there. Thawing takes it back."""
+_retaining: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+"""The tensors that `retain_grad`."""
+
 
 class RemovableHandle:
     """Takes a hook out again, on `remove()` or at the end of a `with` block."""
@@ -42,12 +47,14 @@ def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
     if requires_grad and node is None:
         if not self.is_floating_point():
             raise RuntimeError(f"requires_grad_: a {self._spec} cannot have a gradient: convert it to a floating dtype")
-        self._node, self._origin = leaf(self), None
+        frozen = _frozen.pop(id(self), None)
+        is_same = frozen is not None and frozen.reference() is self and frozen.call.single is self._spec
+        self._node, self._origin = frozen if is_same else leaf(self), None
         self._node.hooks = vars(self).pop("_idle_hooks", None)
     elif not requires_grad and node is not None:
         if node.call.op is not LEAF:
             raise RuntimeError(f"requires_grad_: this tensor is the result of {node.op}, not a leaf: use detach()")
-        self._node = None
+        self._node, _frozen[id(self)] = None, node
         if node.hooks:
             vars(self)["_idle_hooks"] = node.hooks
     return self
@@ -122,9 +129,18 @@ def retain_grad(self: Tensor) -> None:
             tensor._grad = gradient.clone() if tensor._grad is None else tensor._grad + gradient
 
     node = node_of(self)
-    if node is None or (node.call.op is not LEAF and vars(self).get("_retained") is not node):
-        register_hook(self, keep)
-        vars(self)["_retained"] = node
+    old, handle = vars(self).get("_retained", (None, None))
+    if node is None or (node.call.op is not LEAF and node is not old):
+        vars(self)["_retained"], _retaining[id(self)] = (node, register_hook(self, keep)), self
+        if handle is not None:
+            handle.remove()
+
+
+def follow_write(base: Tensor) -> None:
+    """A write has given a tensor and its views new nodes. The gradients that they retain are of their new values."""
+    for tensor in list(_retaining.values()) if _retaining else ():
+        if tensor is base or (tensor._origin is not None and tensor._origin.base is base):
+            retain_grad(tensor)
 
 
 def detach_(self: Tensor) -> Tensor:

@@ -294,11 +294,11 @@ class Batched(Proxy):
             return self.new_zeros(size, **options).copy_(fill_value)
         return level.argument(self._data.stack.new_full((level.size, *size), fill_value, **options))
 
-    def new_zeros(self, *size: Any, **options: Any) -> Tensor:
-        return self.new_full(as_shape(size), 0.0, **options)
+    def new_zeros(self, *sizes: Any, size: Sequence[int] | None = None, **options: Any) -> Tensor:
+        return self.new_full(as_shape(sizes if size is None else size), 0.0, **options)
 
-    def new_ones(self, *size: Any, **options: Any) -> Tensor:
-        return self.new_full(as_shape(size), 1.0, **options)
+    def new_ones(self, *sizes: Any, size: Sequence[int] | None = None, **options: Any) -> Tensor:
+        return self.new_full(as_shape(sizes if size is None else size), 1.0, **options)
 
     new_empty = new_zeros
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autoflow.autograd import rules
+from autoflow.autograd.attributes import follow_write
 from autoflow.autograd.batching import Batch, Batched, is_symbolic
 from autoflow.autograd.dispatch import apply, apply_view, as_operand, call_for
 from autoflow.autograd.node import LEAF, GraphNode, node_of, view_calls
@@ -95,9 +96,16 @@ def _base_of(op: str, target: Tensor) -> Tensor:
     return base
 
 
+def _hides_history(target: Tensor) -> bool:
+    """Whether a write to a view would change values that have a history which the view knows nothing of."""
+    return node_of(target) is None and target._origin is not None and target._origin.base._node is not None
+
+
 def write(target: Tensor, source: Operand, op: str = "copy_", *, replaces: bool = True) -> Tensor:
     """Overwrite `target`, as if `source` were copied first. Unless it `replaces`, `source` derives from `target`."""
     source = as_operand(source, op)
+    if local.state.grad_enabled and _hides_history(target):
+        raise RuntimeError(f"{op}: this view was made under no_grad(): write to it there too, or make it outside")
     tracked = local.state.grad_enabled and target.is_floating_point() and (target.requires_grad or source.requires_grad)
     if not tracked or is_symbolic(target):
         apply(WRITE, (target, source.clone() if _may_overlap(target, source) else source))
@@ -107,6 +115,7 @@ def write(target: Tensor, source: Operand, op: str = "copy_", *, replaces: bool 
     views = view_calls(target._origin)
     call = call_for(_overwrite, (base._spec, source._spec), (views,))
     base._node = GraphNode(call, (base._node if views or replaces else None, node), (), base)
+    follow_write(base)
     return target
 
 
@@ -171,7 +180,7 @@ def _apart(value: Any, target: Tensor) -> Any:
 
 
 def _is_plain(target: Tensor, others: Sequence[Any], grad_enabled: bool) -> bool:
-    if isinstance(target, Proxy) or (grad_enabled and target.requires_grad):
+    if isinstance(target, Proxy) or (grad_enabled and (target.requires_grad or _hides_history(target))):
         return False
     for other in others:
         if isinstance(other, Tensor):

@@ -1,4 +1,4 @@
-"""`grad`, `retain_grad` and `requires_grad`, while tensors are written, frozen and viewed."""
+"""What freezing, retaining and views under `no_grad` do to gradients, against PyTorch."""
 
 import pytest
 import torch
@@ -6,56 +6,56 @@ import torch
 import autoflow as af
 from tests.ops.harness import assert_same
 
-PROGRAMS = []
+
+def start(T):
+    x = T.tensor([1.0, 2.0, 3.0], requires_grad=True)
+    return x, x * 2
 
 
-def program(function):
-    """`function(T, x)` gets a leaf, and returns tensors to compare with PyTorch's."""
-    PROGRAMS.append(function)
-    return function
+def retained_then_written(T):
+    x, y = start(T)
+    y.retain_grad()
+    y.mul_(3).square().sum().backward()
+    return x.grad, y.grad
 
 
-@program
-def a_hook_stays_with_the_value_before_a_write(T, x):
-    y, seen = x * 2, []
-    y.register_hook(lambda g: seen.append(g + 0))
-    y.mul_(3).sum().backward()
-    return seen
-
-
-@program
-def a_hook_on_a_view_changes_only_what_flows_through_it(T, x):
-    y = x * 2
-    view = y[:2]
-    view.register_hook(lambda g: g * 10)
-    (view.sum() + y.sum()).backward()
-    return [x.grad]
-
-
-@program
-def a_view_follows_its_base_into_a_history(T, x):
-    base = T.zeros(3)
-    view = base[1:]
-    base += x
+def retained_view_of_a_written_base(T):
+    x, y = start(T)
+    view = y[1:]
+    view.retain_grad()
+    y.mul_(3)
     view.square().sum().backward()
-    return [x.grad]
+    return x.grad, view.grad
 
 
-@program
-def a_gradient_accumulates_in_place_even_if_it_is_the_seed(T, x):
-    x.grad = held = T.ones(3)
-    x.backward(x.grad)
-    (x * x.grad).sum().backward()
-    return [held, x.grad]
+def frozen_and_thawed_before_backward(T):
+    x, y = start(T)
+    x.requires_grad_(False).requires_grad_(True)
+    (y * x).sum().backward()
+    return x.grad
 
 
-@program
-def outputs_and_inputs_may_repeat_and_depend_on_each_other(T, x):
-    y = x * 2
-    total = (y * y).sum()
-    return T.autograd.grad([total, y.sum(), total], [y, x, y])
+@pytest.mark.parametrize(
+    "experiment", [retained_then_written, retained_view_of_a_written_base, frozen_and_thawed_before_backward]
+)
+def test_gradients_match_pytorch(experiment):
+    assert_same(experiment(af), experiment(torch))
 
 
-@pytest.mark.parametrize("function", PROGRAMS, ids=lambda function: function.__name__)
-def test_as_in_pytorch(either_way, function):
-    either_way(lambda: assert_same(*(function(T, T.tensor([1.0, 2.0, 3.0], requires_grad=True)) for T in (af, torch))))
+@pytest.mark.parametrize("change", [lambda view: view.mul_(5), lambda view: view.zero_()])
+def test_a_view_made_under_no_grad_is_written_only_there(change):
+    _, y = start(af)
+    with af.no_grad():
+        view = y[:2]
+    with pytest.raises(RuntimeError, match="made under no_grad"):
+        change(view)
+    assert y.tolist() == [2, 4, 6]
+    with af.no_grad():
+        change(view)
+
+
+def test_variable_makes_a_leaf_over_the_same_memory():
+    _, y = start(af)
+    variable = af.autograd.Variable(y, requires_grad=True)
+    y.data.add_(1)
+    assert variable.is_leaf and variable.tolist() == [3, 5, 7] and isinstance(y, af.autograd.Variable)

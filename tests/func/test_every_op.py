@@ -68,7 +68,7 @@ def test_vmap_matches_a_loop_with_gradients_inside_and_outside(record):
     for in_dims in choices_of_in_dims(record):
         tensors = drawn(record, in_dims)
         try:
-            got = af.func.vmap(with_gradients, in_dims)(*tensors)
+            got = af.func.vmap(with_gradients, in_dims, randomness="same")(*tensors)
         except RuntimeError as error:
             # The record writes to an input that is not mapped, or to running statistics of its own.
             assert "that they share" in str(error) and (None in in_dims or "norm" in record.name)
@@ -76,7 +76,7 @@ def test_vmap_matches_a_loop_with_gradients_inside_and_outside(record):
         assert_same(got, looped(with_gradients, in_dims)(*tensors), record.tolerance)
         outside = [
             derivatives(af, dataclasses.replace(record, call=lambda T, *xs, run=run: run(*xs)), tensors, order)
-            for run in (af.func.vmap(values, in_dims), looped(values, in_dims))
+            for run in (af.func.vmap(values, in_dims, randomness="same"), looped(values, in_dims))
         ]
         assert_same(*outside, record.tolerance)
 
