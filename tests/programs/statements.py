@@ -82,8 +82,8 @@ def gather(w):
         w.define(x + _subscript(w, w.shape(x)))
 
 
-def write(w):
-    name = target = w.recent()
+def write(w, name=None):
+    name = target = name or w.recent()
     while w.sometimes(2):
         target = w.viewed(target)
     value = w.value(target)
@@ -101,6 +101,16 @@ def write(w):
     w.lines.append(line)
     w.is_functional = False
     w.note(name, w.is_exact(other))
+
+
+def repeat_across_a_write(w):
+    """The compiler may share equal ops only while their operands and results stay unchanged."""
+    expression = w.pick(["-{}", "{0} * {0}", "{}.sum(-1)", "{}.clone()"]).format(name := w.recent())
+    w.define(expression)
+    first = w.names[-1]
+    write(w, w.pick([name, name, first]))
+    w.define(expression)
+    w.define(f"{w.names[-1]} * 2 + {first}")
 
 
 def read(w):
@@ -179,9 +189,9 @@ _LOOPS = [unary, binary, binary, total, total_used_again, view]
 _EVERYTHING = [*_LOOPS, choice, conversion, along_one_axis, join, gather, slope, product]
 FAMILIES = {
     "loops": (_any_shape, _LOOPS, 7),
-    "writes": (_any_shape, [*_LOOPS, *[write] * 5], 9),
+    "writes": (_any_shape, [*_LOOPS, *[write] * 5, repeat_across_a_write], 9),
     "functional": (_any_shape, _EVERYTHING, 7),
-    "mixed": (_any_shape, [*_EVERYTHING, *[write] * 4, read], 12),
+    "mixed": (_any_shape, [*_EVERYTHING, *[write] * 4, repeat_across_a_write, read], 12),
     "products": (_matrices, [product] * 6 + [write, slope], 3),
     "convolutions": (_images, [convolution] * 5 + [pooling, pooling, write, slope], 3),
 }
