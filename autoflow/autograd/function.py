@@ -73,7 +73,7 @@ def _any_tracked(values: Sequence[Any]) -> bool:
     return any(x.requires_grad for x in _given(values))
 
 
-def _as_tuple(result: Any) -> tuple[Any, ...]:
+def as_tuple(result: Any) -> tuple[Any, ...]:
     return result if isinstance(result, tuple) else (result,)
 
 
@@ -97,7 +97,7 @@ def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
         if not is_grad_enabled():
             return results
         reason = "it is marked once_differentiable: write it in tensor ops to differentiate it again"
-        return _refusing(backward.__qualname__, reason, [*gradients, *ctx.saved_tensors], _as_tuple(results))
+        return _refusing(backward.__qualname__, reason, [*gradients, *ctx.saved_tensors], as_tuple(results))
 
     return guarded
 
@@ -184,7 +184,7 @@ class _Application(NamedTuple):
         given = self.ctx._filled([*map(by_output.get, range(len(self.outputs)))], self.outputs)
         with self.ctx._offering(saved, self.for_backward):
             returned = self.function.backward(self.ctx, *given)
-        results = self._checked(name, tuple(returned) if isinstance(returned, list) else _as_tuple(returned), needed)
+        results = self._checked(name, tuple(returned) if isinstance(returned, list) else as_tuple(returned), needed)
         if transposing.get() and _any_tracked(gradients) and not _any_tracked(results):
             return _refusing(name, "it leaves no history to derive forward mode from: define jvp()", gradients, results)
         return results
@@ -220,7 +220,7 @@ class _Application(NamedTuple):
             by_input = dict(zip(wanted, tangents, strict=True))
             given = self.ctx._filled([*map(by_input.get, range(len(self.inputs)))], self.inputs)
             with self.ctx._offering(kept, places):
-                results = _as_tuple(self.function.jvp(self.ctx, *given))
+                results = as_tuple(self.function.jvp(self.ctx, *given))
             return [results[index] for index in self.tracked]
 
         operands, zeros = [*gradients, *saved.values()], [*map(plain_zeros, wanted.values())]
@@ -296,16 +296,16 @@ class Function:
                 returned = cls.forward(*args) if is_separate else cls.forward(ctx, *args)
             cls.setup_context(ctx, args, returned)
         if not any(ctx.needs_input_grad):
-            results = [x.detach() if isinstance(x, Tensor) and x.requires_grad else x for x in _as_tuple(returned)]
+            results = [x.detach() if isinstance(x, Tensor) and x.requires_grad else x for x in as_tuple(returned)]
         else:
-            results = _recorded(cls, ctx, args, _as_tuple(returned), everywhere=level is None)
+            results = _recorded(cls, ctx, args, as_tuple(returned), everywhere=level is None)
         return tuple(results) if isinstance(returned, tuple) else results[0]
 
 
 def _by_vmap_rule(function: type[Function], level: Level, args: Sequence[Any]) -> Any:
     in_dims = tuple(0 if level.maps(x) else None for x in args)
     stacks, out_dims = function.vmap(VmapInfo(level.size, level.randomness), in_dims, *level.unwrapped(args))
-    parts = _as_tuple(stacks)
+    parts = as_tuple(stacks)
     dims = out_dims if isinstance(out_dims, tuple) else (out_dims,) * len(parts)
     results = [
         level.batched(level.stacked(x) if dim is None else x.movedim(dim, 0)) if isinstance(x, Tensor) else x

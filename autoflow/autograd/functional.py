@@ -10,14 +10,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autoflow.autograd.derivative import Derivative, Maybe, filled, require_matching
+from autoflow.autograd.function import as_tuple
 from autoflow.autograd.modes import grad_mode
 from autoflow.core.tensor import Tensor
 
 Tensors = Tensor | tuple[Tensor, ...]
-
-
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, tuple) else [value]
 
 
 def _like(model: Any, parts: Sequence[Any]) -> Any:
@@ -28,11 +25,11 @@ def _derivative(op: str, func: Callable[..., Any], inputs: Tensors) -> tuple[Der
     """The derivative, and the function's result."""
     returned = []
 
-    def flat(tensors: list[Tensor]) -> list[Any]:
+    def flat(tensors: list[Tensor]) -> Sequence[Any]:
         returned.append(func(*tensors))
-        return _listed(returned[0])
+        return as_tuple(returned[0])
 
-    derivative = Derivative(op, flat, _listed(inputs))
+    derivative = Derivative(op, flat, as_tuple(inputs))
     return derivative, _like(returned[0], [*map(derivative.released, derivative.outputs)])
 
 
@@ -42,10 +39,10 @@ def _require_dependence(op: str, strict: bool, results: Maybe) -> Maybe:
     return results
 
 
-def _vectors(op: str, v: Tensors | None, models: Sequence[Tensor]) -> list[Tensor]:
+def _vectors(op: str, v: Tensors | None, models: Sequence[Tensor]) -> Sequence[Tensor]:
     if v is None and [model.numel() for model in models] != [1]:
         raise RuntimeError(f"{op}: v can be left out only if it would have one element: pass it")
-    vectors = [models[0].new_ones(models[0].shape)] if v is None else _listed(v)
+    vectors = [models[0].new_ones(models[0].shape)] if v is None else as_tuple(v)
     require_matching(op, "vector", vectors, models)
     return vectors
 
@@ -112,14 +109,21 @@ def hessian(
     return jacobian(gradient, inputs, create_graph, strict, vectorize, outer_jacobian_strategy)
 
 
+def _hessian_product(
+    op: str, multiply: Callable[..., Any], func: Callable[..., Any], inputs: Tensors, v: Tensors | None,
+    create_graph: bool, strict: bool,
+) -> tuple[Tensor, Any]:  # fmt: skip
+    values: list[Tensor] = []
+    _, product = multiply(_with_gradient(op, func, inputs, strict, values), inputs, v, create_graph, strict)
+    return values[0] if create_graph else values[0].detach(), product
+
+
 def vhp(
     func: Callable[..., Any], inputs: Tensors, v: Tensors | None = None, create_graph: bool = False,
     strict: bool = False,
 ) -> tuple[Tensor, Any]:  # fmt: skip
     """`func(*inputs)`, a scalar, and the product of `v` with its Hessian."""
-    values: list[Tensor] = []
-    _, product = vjp(_with_gradient("vhp", func, inputs, strict, values), inputs, v, create_graph, strict)
-    return values[0] if create_graph else values[0].detach(), product
+    return _hessian_product("vhp", vjp, func, inputs, v, create_graph, strict)
 
 
 def hvp(
@@ -127,9 +131,7 @@ def hvp(
     strict: bool = False,
 ) -> tuple[Tensor, Any]:  # fmt: skip
     """`func(*inputs)`, a scalar, and the product of its Hessian with `v`. For a smooth function `vhp` is quicker."""
-    values: list[Tensor] = []
-    _, product = jvp(_with_gradient("hvp", func, inputs, strict, values), inputs, v, create_graph, strict)
-    return values[0] if create_graph else values[0].detach(), product
+    return _hessian_product("hvp", jvp, func, inputs, v, create_graph, strict)
 
 
 __all__ = ["hessian", "hvp", "jacobian", "jvp", "vhp", "vjp"]

@@ -6,7 +6,8 @@ import contextlib
 import functools
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from autoflow.autograd.batching import Level, innermost, is_symbolic
 from autoflow.autograd.derivative import ends, nested, pulled
@@ -87,7 +88,8 @@ class _Invocation:
             return self._function(*args, **kwargs)
 
 
-class _Recomputation(NamedTuple):
+@dataclass(frozen=True)
+class _Recomputation:
     """The backward pass. Its operands are the tensors among the arguments, and then those that were `read`."""
 
     invoke: _Invocation

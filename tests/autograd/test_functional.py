@@ -63,6 +63,15 @@ def test_forward_mode_gives_the_same_jacobian(vectorize):
     assert_same(leaves(ours), leaves(torch.autograd.functional.jacobian(several, inputs(torch))))
 
 
+def test_batched_seeds_give_a_gradient_each():
+    def gradients(T):
+        a, b = inputs(T)
+        seeds = T.eye(2, dtype=a.dtype)
+        return T.autograd.grad((a @ b).sin(), [a, b], seeds, is_grads_batched=True)
+
+    assert_same(gradients(af), gradients(torch))
+
+
 @pytest.mark.parametrize(
     ("error", "call"),
     [

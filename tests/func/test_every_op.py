@@ -17,7 +17,8 @@ def each(condition):
 
 
 def mappable(record):
-    return record.symbolic and record.inputs
+    """An op that reads values cannot be mapped. Scatters in place can, although a Graph refuses them."""
+    return record.inputs and (record.symbolic or "scatter_" in record.name)
 
 
 def differentiable(record):
