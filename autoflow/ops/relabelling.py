@@ -41,3 +41,4 @@ def _in_place(view: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 MEMBERS = {f"{view.__name__}_": _in_place(view) for view in (views.squeeze, views.t, views.transpose, views.unsqueeze)}
+MEMBERS |= dict.fromkeys(["swapaxes_", "swapdims_"], MEMBERS["transpose_"])
