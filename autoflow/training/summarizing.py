@@ -118,6 +118,8 @@ def summary(model: Module, example: Any, *more: Any, show: bool = True) -> Summa
         undo.callback(set_rng_state, get_rng_state())
         for name, module in model.named_modules():
             undo.callback(setattr, module, "training", module.training)
+            if module._call_hooks is None:  # even an empty set of hooks takes a Module off its quickest path
+                undo.callback(vars(module).pop, "_call_hooks")
             undo.enter_context(module.register_forward_pre_hook(functools.partial(watcher.enter, name)))
             undo.enter_context(module.register_forward_hook(watcher.leave))
         undo.callback(setattr, state, "interceptor", state.interceptor)

@@ -15,7 +15,7 @@ def convolutional(layers):
     return layers.Sequential(
         layers.Conv2d(2, 4, 3, stride=2, groups=2),
         layers.Sequential(layers.BatchNorm2d(4), layers.Dropout(), layers.ConvTranspose2d(4, 3, 2, stride=2)),
-        layers.Flatten(),
+        layers.Sequential(layers.Conv2d(3, 3, 3, padding=1, groups=3), layers.Flatten()),
         layers.Linear(192, 5),
     )
 
@@ -28,7 +28,7 @@ def test_summary_counts_what_pytorch_does(capsys):
         reference(torch.zeros(6, 2, 9, 9))
     count = sum(parameter.numel() for parameter in reference.parameters())
     assert (found.parameters, found.trainable, found.flops) == (count, count - 5, counter.get_total_flops())
-    assert [layer.name for layer in found.layers] == ["", "0", "1", "1.0", "1.1", "1.2", "2", "3"]
+    assert [layer.name for layer in found.layers] == ["", "0", "1", "1.0", "1.1", "1.2", "2", "2.0", "2.1", "3"]
     assert ["3", "Linear", "(6,", "5)", "965", "11,520"] in map(str.split, capsys.readouterr().out.splitlines())
 
 
