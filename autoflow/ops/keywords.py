@@ -47,7 +47,7 @@ def _source(op: str, parameters: Sequence[Parameter], aliases: Sequence[str], ta
     A wrapper of `*args, **kwargs` would add 0.6 us to a call that names `dim`, a fifth of a small op's time.
     Every default is `defaults[name]`, and a required argument that an alias may supply is checked in the body.
     """
-    stars = {Parameter.VAR_POSITIONAL: "*", Parameter.VAR_KEYWORD: "**"}
+    stars: dict[object, str] = {Parameter.VAR_POSITIONAL: "*", Parameter.VAR_KEYWORD: "**"}
     declared, passed, checks = [], [], []
     for parameter in parameters:
         name, star = parameter.name, stars.get(parameter.kind)
