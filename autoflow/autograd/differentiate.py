@@ -109,6 +109,8 @@ def backward(
     with _accumulating:
         for node, gradient in gradients.items():
             tensor = receivers[node]
+            if inputs is not None and "_retained" in vars(tensor):  # its own hook has kept the gradient
+                continue
             if tensor._grad is None or (total := tensor.grad) is None:
                 tensor._grad = gradient
             else:

@@ -25,6 +25,8 @@ _calls: BoundedCache[Hashable, Call] = BoundedCache(4000)
 dtypes.dependent_caches.append(_calls)
 _views: BoundedCache[Hashable, Call] = BoundedCache(10_000)
 _ABSENT = Number(0)
+_new_tuple = tuple.__new__
+"""Makes a named tuple in a third of its constructor's time."""
 
 
 def as_operand(value: Any, op: object) -> Tensor:
@@ -184,7 +186,7 @@ def apply_view(op: Op, tensor: Tensor, params: tuple[Any, ...]) -> Tensor:
         node, base = tensor._node, tensor
     else:
         node, base = node_of(tensor), origin.base
-    result._origin = Origin(base, origin, call, base._node)
+    result._origin = _new_tuple(Origin, (base, origin, call, base._node))
     if node is not None and state.grad_enabled:
         result._node = GraphNode(call, (node,), (), result)
     return result

@@ -174,6 +174,12 @@ def without_hidden(x: Tensor, mask: Tensor | None) -> Tensor:
     return x if mask is None or mask.dtype is not dtypes.bool else where(mask.any(-2, True).mT, x, 0.0)
 
 
+@composite(differentiable=False)
+def _seed(state: Tensor, like: Tensor) -> Tensor:
+    """`like` ties the draw to a Graph, if there is one, so that each run draws afresh."""
+    return random.bits(state, ())
+
+
 _NAME = "scaled_dot_product_attention"
 
 
@@ -217,6 +223,6 @@ def scaled_dot_product_attention(
         attn_mask = _checked_mask(attn_mask, (*batch, query.shape[-2], key.shape[-2]), query, is_causal)
     wide = dtypes.computed_as(dtype)
     operands = query.to(wide), key.to(wide), without_hidden(value.to(wide), attn_mask), attn_mask
-    dropout = (random.bits(random.state_of(None), ()), float(dropout_p)) if dropout_p else (None, None)
+    dropout = (apply(_seed, (random.state_of(None), query)), float(dropout_p)) if dropout_p else (None, None)
     factor = query.shape[-1] ** -0.5 if scale is None else float(scale)
     return apply(_attention, (*operands, factor, *dropout), (bool(is_causal),)).to(dtype)
