@@ -30,7 +30,7 @@ after_backward: list[Callable[[Iterable[Tensor]], None]] = []
 
 
 def _nodes(op: str, tensors: Sequence[Tensor], role: str) -> list[GraphNode]:
-    nodes = []
+    nodes: list[GraphNode] = []
     for tensor in tensors:
         if not isinstance(tensor, Tensor):
             raise TypeError(f"{op}: expected tensors as the {role}s, got {type(tensor).__name__}")
@@ -45,6 +45,7 @@ def _nodes(op: str, tensors: Sequence[Tensor], role: str) -> list[GraphNode]:
 
 
 def _seeds(op: str, outputs: Sequence[Tensor], given: Seeds) -> list[Tensor | None]:
+    seeds: list[Tensor | None]
     seeds = [None] * len(outputs) if given is None else [given] if isinstance(given, Tensor) else list(given)
     if len(seeds) != len(outputs):
         raise RuntimeError(f"{op}: got {len(seeds)} gradients for {len(outputs)} outputs: give one each")

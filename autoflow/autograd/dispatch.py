@@ -37,7 +37,7 @@ def as_operand(value: Any, op: object) -> Tensor:
         value = value.item()
     for kind, spec in NUMBERS.items():
         if isinstance(value, kind):
-            if kind is int and not -(2**63) <= value < 2**63:
+            if isinstance(value, int) and not -(2**63) <= value < 2**63:
                 raise OverflowError(f"{op}: {value} does not fit 64 bits: pass it as a float")
             return wrap(spec, Number(kind(value)))
     if isinstance(value, np.ndarray):

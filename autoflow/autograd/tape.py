@@ -120,10 +120,13 @@ class Tape:
 
     def _trace(self, seeds: Sequence[Tensor | None], targets: Sequence[GraphNode]) -> _Pass:
         copies = self._skeleton()
-        roots, ends, lost = ([copies.get(node) for node in nodes] for nodes in (self.roots, targets, self.lost))
+        roots, ends, lost = (
+            [copies[node] for node in nodes if node in copies] for nodes in (self.roots, targets, self.lost)
+        )
         route = Route(roots, {*ends, *lost})
-        savers = {node: specs for node in route.differentiated if (specs := saved_specs(node))}
-        is_given, reached = [seed is not None for seed in seeds], {}
+        savers = {node: kept for node in route.differentiated if (kept := saved_specs(node))}
+        is_given = [seed is not None for seed in seeds]
+        reached: dict[GraphNode, None] = {}
 
         def backward(*operands: Tensor) -> list[Tensor]:
             rest = iter(operands)

@@ -99,7 +99,7 @@ class _Lowering:
 
     def _time(self) -> float:
         steps = (self._strides(access)[-1] for accesses in self.nest.accesses.values() for access in accesses)
-        operations = sum(_STRIDED_COST if abs(step) > 1 else step * step for step in steps)
+        operations: float = sum(_STRIDED_COST if abs(step) > 1 else step * step for step in steps)
         operations += sum(statement.loop.cost for statement in self.nest.statements)
         return self.nest.total // self.columns * (self.columns + _ROW_COST) * operations * _NANOSECONDS_PER_OPERATION
 

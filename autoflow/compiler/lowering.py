@@ -46,7 +46,9 @@ def _without_unused(nodes: Sequence[ir.Node]) -> list[ir.Node]:
 
 def _view(place: Place, spec: Spec | None) -> ir.View | None:
     buffer, offset = place
-    return spec and ir.View(buffer, offset // spec.dtype.itemsize, tuple(spec.shape), spec.strides, spec.dtype)
+    if spec is None:
+        return None
+    return ir.View(buffer, offset // spec.dtype.itemsize, tuple(spec.shape), spec.strides, spec.dtype)
 
 
 def lower(primitives: Iterable[Primitive]) -> list[ir.Node]:

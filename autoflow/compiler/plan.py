@@ -94,10 +94,10 @@ class Plan:
         return cls([(0, call, places)], len(places))
 
     def _encode(self, launches: Sequence[ir.Launch], most_chunks: int) -> None:
-        starts: dict[tuple[int, ...], int] = {}
+        starts: dict[ir.Argument, int] = {}
         constants: list[int] = []
-        for table in (a for launch in launches for a in launch.arguments if type(a) is tuple):
-            if table not in starts:
+        for table in (argument for launch in launches for argument in launch.arguments):
+            if not isinstance(table, int | ir.View) and table not in starts:
                 starts[table] = 8 * len(constants)
                 constants += table
         self._constants = np.array(constants, np.int64)

@@ -199,6 +199,7 @@ class _Product:
     def _packed(self, view: View, across: Sequence[int], block: int, width: int, spacing: int) -> View:
         """An operand as (batch, block, slab, panel, element), made once for all the products that share it."""
         count, groups = math.prod(self.shape[axis] for axis in across), (self.axes.batch, self.axes.depth, across)
+        arguments: tuple[ir.Argument, ...]
         arguments = (*self._groups(view, *groups), self.depth, count, self.block_depth, block, width, spacing)
 
         def make() -> View:

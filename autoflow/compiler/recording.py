@@ -76,7 +76,8 @@ def _sequence_of(entries: Entries) -> tuple[_Sequence, list[Holder]]:
         operands += holders
     if Window in set(map(type, operands)):
         offsets = _open_windows(operands, _written(entries))  # type: ignore[assignment]
-    wiring = tuple(map({}.setdefault, operands, itertools.count()))  # type: ignore[var-annotated]
+    first_uses: dict[Holder, int] = {}
+    wiring: tuple[Any, ...] = tuple(map(first_uses.setdefault, operands, itertools.count()))
     key = (wiring, offsets, *calls)
     sequence = _sequences.get(key)
     if sequence is None:
@@ -143,7 +144,8 @@ class Recording:
         """Remove the calls. Return what `_running` now holds, and all the results."""
         entries = self.entries.copy()
         sequence, operands = _sequence_of(entries)
-        self._running = running = (sequence, [*sequence.pick_given(operands)], [])
+        kept: list[Holder] = []
+        self._running = running = (sequence, [*sequence.pick_given(operands)], kept)
         del self.entries[: len(entries)]
         return *running, [*sequence.pick_results(operands)]
 

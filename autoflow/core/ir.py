@@ -220,7 +220,7 @@ class Builder:
         """Run the native `kernel(begin, end, scratch, *written, *arguments)`, on one thread if it can fail."""
         if items:
             reads = [argument.buffer for argument in arguments if isinstance(argument, View)]
-            function = loader.native(kernel, dtype and dtype.numpy)
+            function = loader.native(kernel, None if dtype is None else dtype.numpy)
             writes, given = [view.buffer for view in written], (*written, *arguments)
             self.add(Launch(function, items, given, reads, writes, nanoseconds, self.label, (self.position,), error))
 

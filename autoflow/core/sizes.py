@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, SupportsIndex
 
 Shape = tuple[int, ...]
@@ -141,11 +141,11 @@ def axis_of(op: str, dim: SupportsIndex, rank: int) -> int:
     return index % limit
 
 
-def axes_of(op: str, dims: SupportsIndex | Iterable[SupportsIndex] | None, rank: int) -> Shape:
-    """The distinct axes that `dims` names, in order. None and () mean all of them."""
+def axes_of(op: str, dims: Any, rank: int) -> Shape:
+    """The distinct axes that `dims`, one or several, names, in order. None and () mean all of them."""
     if dims is None:
         return tuple(range(rank))
-    axes = sorted(axis_of(op, dim, rank) for dim in (dims if isinstance(dims, tuple | list | range) else [dims]))  # type: ignore[list-item]
+    axes = sorted([axis_of(op, dim, rank) for dim in (dims if isinstance(dims, tuple | list | range) else [dims])])
     if len(set(axes)) < len(axes):
         raise RuntimeError(f"{op}: {dims} names a dimension twice")
     return tuple(axes) if axes and rank else tuple(range(rank))

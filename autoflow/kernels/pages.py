@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import mmap
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ def reserve(nbytes: int) -> tuple[object, int]:
     On Linux, large blocks ask for huge pages. A product walks down columns, which would otherwise touch a
     new page with every row.
     """
-    memory: np.ndarray | mmap.mmap
+    memory: Any
     if nbytes < _HUGE_PAGE_BYTES or not hasattr(mmap, "MADV_HUGEPAGE"):
         memory, alignment = np.empty(nbytes + LINE_BYTES, np.uint8), LINE_BYTES
     else:

@@ -28,6 +28,7 @@ class Tile(NamedTuple):
     """The share of the processor's peak that the shape can reach, relative to the best one."""
 
 
+TILES: tuple[Tile, ...]
 if target.VECTOR_REGISTERS == 32:
     TILES = (Tile(6, 4, 1.0), Tile(8, 3, 0.98), Tile(8, 2, 0.9), Tile(8, 1, 0.6))
 else:

@@ -154,7 +154,7 @@ def _scan_gradient(
             g, fed[time], recurrent[time], states[count], states[count + 1]
         )
         recurrent_gradients[time] = gates = _plus(gates, None if recurrent_seed is None else recurrent_seed[time])
-        carried = [_plus(gates @ weight, direct[0]), *direct[1:]]  # type: ignore[list-item]
+        carried = [_plus(gates @ weight, direct[0]), *direct[1:]]
         if active is not None:
             carried = [part + where(active[time], 0.0, held) for part, held in zip(carried, total, strict=True)]
     hiddens = [histories[0][1:], start[0][None]] if reverse else [start[0][None], histories[0][:-1]]
