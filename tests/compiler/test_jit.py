@@ -216,6 +216,25 @@ def hooks_read_and_replace(wrap):
 
 
 @habit
+def a_custom_function_computes_in_numpy(wrap):
+    class Cube(af.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return af.from_numpy(x.detach().numpy() ** 3)
+
+        @staticmethod
+        def backward(ctx, g):
+            return g * af.from_numpy(3 * ctx.saved_tensors[0].detach().numpy() ** 2)
+
+    model = network(nn.Identity())
+    model[1].register_forward_hook(lambda module, inputs, output: Cube.apply(output))
+    step = wrap(training(model, af.optim.SGD(model.parameters(), lr=0.01)))
+    yield from (step(af.randn(5, 4)) for _ in range(4))
+    yield from model.parameters()
+
+
+@habit
 def calls_nest_and_recurse(wrap):
     @wrap
     def power(x, count):
@@ -278,6 +297,18 @@ def test_prints_happen_on_every_call_and_in_order(capsys):
     for _ in range(3):
         report(x)
     assert capsys.readouterr().out == "[2.0] [2.0]\n[3.0] [4.0]\n[5.0] [8.0]\n"
+
+
+def test_explain_shows_the_fused_kernels_and_the_reads_between_plans():
+    @af.jit
+    def step(x):
+        scale = x.exp().tanh().sum().item()
+        return x * scale
+
+    for _ in range(2):
+        step(af.ones(8))
+    assert "exp + tanh + sum" in step.explain()
+    assert f"test_jit.py:{step.__wrapped__.__code__.co_firstlineno + 2}" in step.explain()
 
 
 def test_a_wrapped_function_keeps_its_name_and_signature():

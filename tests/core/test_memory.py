@@ -51,7 +51,7 @@ def test_memory_is_bounded_over_many_shapes(python, step):
         before = megabytes() if rows == 100 else before if rows > 100 else 0
     print(megabytes() - before)
     """
-    assert float(python(MEASURING + program)) < 128
+    assert float(python(MEASURING + program)) < 64
 
 
 @needs_proc

@@ -69,15 +69,15 @@ def windows(x, taps, stride, padding, dilation, fill=0):
     return spans[:, :, ::stride, ::stride, ::dilation, ::dilation]
 
 
-@pytest.mark.parametrize("geometry", [(1, 0, 1), (2, 1, 1), (3, 4, 2), (2, 0, 2)])
+@pytest.mark.parametrize("geometry", [(1, 0, 1), (1, 3, 1), (2, 1, 1), (3, 4, 2), (2, 0, 2)])
 @pytest.mark.parametrize(("inputs", "outputs", "taps"), [(1, 5, 3), (19, 70, 2), (50, 17, 3), (8, 16, 1)])
 def test_a_convolution_and_its_two_transposes(dtype, inputs, outputs, taps, geometry):
     """A convolution is linear in each operand, so its gradient along any direction is a convolution too."""
 
     def convolved(x, weight):
-        return np.einsum("nchwij,ocij->nohw", windows(x, taps, *geometry), weight)
+        return np.einsum("nchwij,ocij->nohw", windows(x, taps, *geometry), weight, optimize=True)
 
-    x, weight = whole(dtype, 3, inputs, 9, 12), whole(dtype, outputs, inputs, taps, taps)
+    x, weight = whole(dtype, 3, inputs, 21, 20), whole(dtype, outputs, inputs, taps, taps)
     y = convolved(x, weight)
     seed, dx, dweight = (whole("float64", 1, *array.shape)[0] for array in (y, x, weight))
     with guarded():

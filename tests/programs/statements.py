@@ -86,10 +86,13 @@ def write(w, name=None):
     name = target = name or w.recent()
     while w.sometimes(2):
         target = w.viewed(target)
+    _overwrite(w, name, target, w.fitting(w.shape(target), dtype=w.dtype_of(target)))
+
+
+def _overwrite(w, name, target, other):
     value = w.value(target)
     if any(size > 1 and not stride for size, stride in zip(value.shape, value.stride(), strict=True)):
         return
-    other = w.fitting(w.shape(target), dtype=w.dtype_of(target))
     forms = [".add_(source({}))", ".copy_(source({}))", ".mul_(source({}))", ".sub_(1)", ".mul_(2)", ".zero_()"]
     if value.ndim and value.numel() and w.sometimes(6):
         forms = [_subscript(w, value.shape) + " = 2"]
@@ -111,6 +114,19 @@ def repeat_across_a_write(w):
     write(w, w.pick([name, name, first]))
     w.define(expression)
     w.define(f"{w.names[-1]} * 2 + {first}")
+
+
+def parts(w):
+    """Equal slices of one tensor, which may or may not meet, are written and then combined."""
+    shape = w.shape(name := w.recent())
+    if not shape or not all(shape):
+        return
+    axis = w.number(0, len(shape) - 1)
+    length = max(1, shape[axis] // w.pick([2, 2, 3]))
+    slices = [f"{name}[{':, ' * axis}{w.cut(shape[axis], length)}]" for _ in range(3)]
+    for _ in range(w.number(0, 2)):
+        _overwrite(w, name, w.pick(slices), w.pick(slices))
+    w.define(f"{w.pick(BINARY).format(*slices)} + {slices[2]}")
 
 
 def read(w):
@@ -164,6 +180,17 @@ def convolution(w):
         w.define(f"F.conv{len(taps)}d({x}, {weight}, {bias}, *{geometry}, {groups})")
 
 
+def three_by_three(w):
+    """With enough channels and pixels, this takes Winograd's way."""
+    x = w.recent()
+    shape, dtype = w.shape(x), w.dtype_of(x)
+    if len(shape) == 4 and dtype in ("float32", "float64"):
+        outputs = w.pick([n for n in (16, 17, 24, 33, 70, 129, 360, 720) if n * math.prod(shape) < 8e6] or [16])
+        weight = w.fitting((outputs, shape[1], 3, 3), broadcasts=False, dtype=dtype)
+        bias = w.fitting((outputs,), broadcasts=False, dtype=dtype) if w.sometimes(2) else None
+        w.define(f"F.conv2d({x}, {weight}, {bias}, 1, {w.pick([0, 1, 1, 2, 4]), w.pick([0, 1, 1, 3])})")
+
+
 def pooling(w):
     window, stride, dilation = ((w.number(1, most), w.number(1, most)) for most in (4, 3, 2))
     padding = tuple(w.number(0, size // 2) for size in window)
@@ -185,15 +212,21 @@ def _images(w):
     return (w.pick([2, 1, 3, 9]), w.pick([3, 1, 2, 4, 6, 16, 18, 48]), *sizes)
 
 
+def _deep_images(w):
+    height, width = w.number(1, 33), w.number(1, 33)
+    return (-(-w.number(900, 1500) // (height * width)), w.pick([16, 17, 19, 32, 48, 65, 130, 260]), height, width)
+
+
 _LOOPS = [unary, binary, binary, total, total_used_again, view]
 _EVERYTHING = [*_LOOPS, choice, conversion, along_one_axis, join, gather, slope, product]
 FAMILIES = {
     "loops": (_any_shape, _LOOPS, 7),
-    "writes": (_any_shape, [*_LOOPS, *[write] * 5, repeat_across_a_write], 9),
+    "writes": (_any_shape, [*_LOOPS, *[write] * 5, repeat_across_a_write, parts, parts], 9),
     "functional": (_any_shape, _EVERYTHING, 7),
-    "mixed": (_any_shape, [*_EVERYTHING, *[write] * 4, repeat_across_a_write, read], 12),
+    "mixed": (_any_shape, [*_EVERYTHING, *[write] * 4, repeat_across_a_write, parts, read], 12),
     "products": (_matrices, [product] * 6 + [write, slope], 3),
     "convolutions": (_images, [convolution] * 5 + [pooling, pooling, write, slope], 3),
+    "3x3": (_deep_images, [three_by_three] * 5 + [write, slope], 2),
 }
 """The first input's shape, the kinds of line, and the most lines."""
 

@@ -146,7 +146,7 @@ class Writer:
             value = self.value(expression)
         except (RuntimeError, IndexError, TypeError):
             return
-        if value.numel() <= 2 * MOST_ELEMENTS and (value.detach().double().abs() <= LARGEST).all():
+        if value.numel() <= 4 * MOST_ELEMENTS and (value.detach().double().abs() <= LARGEST).all():
             name = f"v{len(self.lines)}"
             self.namespace[name] = value
             self.names.append(name)

@@ -1,0 +1,61 @@
+"""Hooks, seeds and accumulation, while tensors are written and viewed."""
+
+import pytest
+import torch
+
+import autoflow as af
+from tests.ops.harness import assert_same
+
+PROGRAMS = []
+
+
+def program(function):
+    """`function(T, x)` gets a leaf, and returns tensors to compare with PyTorch's."""
+    PROGRAMS.append(function)
+    return function
+
+
+@program
+def a_hook_stays_with_the_value_before_a_write(T, x):
+    y, seen = x * 2, []
+    y.register_hook(lambda g: seen.append(g + 0))
+    y.mul_(3).sum().backward()
+    return seen
+
+
+@program
+def a_hook_on_a_view_changes_only_what_flows_through_it(T, x):
+    y = x * 2
+    view = y[:2]
+    view.register_hook(lambda g: g * 10)
+    (view.sum() + y.sum()).backward()
+    return [x.grad]
+
+
+@program
+def a_view_follows_its_base_into_a_history(T, x):
+    base = T.zeros(3)
+    view = base[1:]
+    base += x
+    view.square().sum().backward()
+    return [x.grad]
+
+
+@program
+def a_gradient_accumulates_in_place_even_if_it_is_the_seed(T, x):
+    x.grad = held = T.ones(3)
+    x.backward(x.grad)
+    (x * x.grad).sum().backward()
+    return [held, x.grad]
+
+
+@program
+def outputs_and_inputs_may_repeat_and_depend_on_each_other(T, x):
+    y = x * 2
+    total = (y * y).sum()
+    return T.autograd.grad([total, y.sum(), total], [y, x, y])
+
+
+@pytest.mark.parametrize("function", PROGRAMS, ids=lambda function: function.__name__)
+def test_as_in_pytorch(either_way, function):
+    either_way(lambda: assert_same(*(function(T, T.tensor([1.0, 2.0, 3.0], requires_grad=True)) for T in (af, torch))))
