@@ -6,7 +6,7 @@ import _thread
 import itertools
 import operator
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from autoflow.compiler.caching import PLAN_WEIGHT, BoundedCache
@@ -68,16 +68,23 @@ def _open_windows(operands: list[Holder], written: set[Holder]) -> tuple[tuple[i
     return tuple(offsets)
 
 
+def _wiring(operands: Sequence[Holder]) -> tuple[tuple[Any, ...], Iterable[Holder]]:
+    """For each holder, where it first occurs; and the distinct holders."""
+    first_uses: dict[Holder, int] = {}
+    return tuple(map(first_uses.setdefault, operands, itertools.count())), first_uses
+
+
 def _sequence_of(entries: Entries) -> tuple[_Sequence, list[Holder]]:
     """The sequence that some calls make, and all their holders in a row."""
-    calls, operands, offsets = [], [], ()
+    calls: list[Call] = []
+    operands: list[Holder] = []
+    offsets: tuple[tuple[int, int], ...] = ()
     for call, holders in entries:
         calls.append(call)
         operands += holders
-    if Window in set(map(type, operands)):
-        offsets = _open_windows(operands, _written(entries))  # type: ignore[assignment]
-    first_uses: dict[Holder, int] = {}
-    wiring: tuple[Any, ...] = tuple(map(first_uses.setdefault, operands, itertools.count()))
+    wiring, distinct = _wiring(operands)
+    if Window in map(type, distinct) and (offsets := _open_windows(operands, _written(entries))):
+        wiring, _ = _wiring(operands)
     key = (wiring, offsets, *calls)
     sequence = _sequences.get(key)
     if sequence is None:

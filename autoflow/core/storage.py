@@ -66,22 +66,16 @@ def _release_idle(wanted: int) -> None:
 class Storage:
     """A tensor's memory. Under `jit` it has no address until the op that fills it has run.
 
-    Most attributes keep their class's default, which makes a storage quick to create.
+    What every op reads lies in slots. The other attributes seldom leave their class's default.
     """
 
-    address: Any = None
-    block: _Block | None = None
-    version = 0
-    """Rises with every write through any tensor."""
+    __slots__ = ("__dict__", "__weakref__", "address", "block", "saved_at", "shared", "version")
+
     offset = 0
-    saved_at = -1
-    """The version that autograd last saved."""
     failed = False
     """Whether an error stopped the op that was to fill it."""
     aliased = False
     """Whether a second tensor has ever used this memory."""
-    shared = False
-    """Whether code that versions cannot see, such as NumPy's, can reach the memory, or writes are restricted."""
     owner: object = None
     """The outside object that the memory belongs to, if any."""
     read_only = False
@@ -90,6 +84,16 @@ class Storage:
     """The values as they were when the memory was exported, for the nodes that had saved them."""
     twins: Iterable[Storage] = ()
     """Copies that stand in for views of this memory. While one lives, neither may be written."""
+
+    def __init__(self) -> None:
+        self.address: Any = None
+        self.block: _Block | None = None
+        self.version = 0
+        """Rises with every write through any tensor."""
+        self.saved_at = -1
+        """The version that autograd last saved."""
+        self.shared = False
+        """Whether code that versions cannot see, such as NumPy's, can reach the memory, or writes are restricted."""
 
     @property
     def root(self) -> Storage:
@@ -187,9 +191,9 @@ class Snapshot(Storage):
     """A private copy of shared memory. It reports the version of the original, so that writes are still caught."""
 
     def __init__(self, original: Holder, nbytes: int, capacity: int) -> None:
+        self.original, self.block, self.shared, self.saved_at = original, None, False, -1
         if original.address is None:
             raise RuntimeError(NEVER_COMPUTED)
-        self.original = original
         ctypes.memmove(self.allocate(capacity).address, original.address, nbytes)
 
     @property
