@@ -112,12 +112,13 @@ def sessions(options: argparse.Namespace) -> None:
 
 
 def chain(length: int) -> None:
+    """Processor time, which other work on the machine disturbs less than the clock's."""
     import autoflow
 
-    marks = [time.perf_counter()]
+    marks = [time.process_time()]
 
     def lap(name: str) -> None:
-        marks.append(time.perf_counter())
+        marks.append(time.process_time())
         print(f"{length:7,} nodes: {name:24} {(marks[-1] - marks[-2]) / length * 1e6:6.0f} us per node", flush=True)
 
     graph, copy = autoflow.Graph(), autoflow.Graph()

@@ -18,7 +18,7 @@ from autoflow.core.op import Call, Op
 from autoflow.core.sizes import Unknown
 from autoflow.core.spec import NUMBERS, Role, Spec, dense_strides, strided
 from autoflow.core.state import local
-from autoflow.core.tensor import Origin, Tensor
+from autoflow.core.tensor import Origin, Proxy, Tensor
 from autoflow.graph.operation import (
     CONSTANT,
     IDENTITY,
@@ -232,6 +232,8 @@ class Builder:
 
     def intercept(self, op: Op, operands: Sequence[Any], params: tuple[Any, ...]) -> Any:
         """Inside a Module, work on parameters, buffers and generators alone belongs to the graph too."""
+        if any(isinstance(x, Proxy) and x.level for x in operands):
+            return None  # vmap's tensors first apply the op to the Outputs that they hold
         return self.add(op, operands, params) if self._sketching or any(map(self._is_state, operands)) else None
 
     @contextlib.contextmanager

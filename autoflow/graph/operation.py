@@ -11,7 +11,8 @@ from autoflow.core.sizes import Unknown, known
 from autoflow.core.spec import Spec, dense_strides
 from autoflow.core.storage import Storage
 from autoflow.core.tensor import Proxy, Tensor, wrap
-from autoflow.graph.ranks import Unranked
+from autoflow.graph.ranks import Unranked, ranked
+from autoflow.ops import creation
 
 if TYPE_CHECKING:
     from autoflow.graph.graph import Graph
@@ -188,6 +189,16 @@ def needed(ports: Iterable[Port], targets: Iterable[Operation] = (), fed: Collec
     return in_order(makers(ports, targets), lambda operation: makers(operation.dependencies, operation.control_inputs))
 
 
+def _of_any_rank(name: str) -> Callable[..., Any]:
+    """A reduction as a method that, when it is over all elements, needs no rank."""
+
+    def method(self: Output, *args: Any, **kwargs: Any) -> Any:
+        flat = self if args or kwargs or ranked(self._spec) else self.reshape(-1)
+        return getattr(Tensor, name)(flat, *args, **kwargs)
+
+    return method
+
+
 class Output(Proxy):
     """A tensor in a Graph. It has a shape and a dtype but no value, and any op on it adds to the graph.
 
@@ -196,6 +207,8 @@ class Output(Proxy):
 
     __slots__ = ()
     _port: Port
+
+    sum, mean, max, min = map(_of_any_rank, ("sum", "mean", "max", "min"))
 
     @classmethod
     def of(cls, port: Port) -> Output:
@@ -217,6 +230,10 @@ class Output(Proxy):
     def name(self) -> str:
         """The operation's name and the index, as in "loss:0"."""
         return self._current().name
+
+    def new_full(self, size: Sequence[int], fill_value: Any, **options: Any) -> Tensor:
+        """An Output of one value, which other Outputs can be written into."""
+        return creation.new_full(self, size, self.op.graph._builder.as_output(fill_value, "new_full"), **options)
 
     def _current(self) -> Port:
         return self._port.operation.graph._builder.port_of(self)

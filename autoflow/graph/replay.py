@@ -32,7 +32,7 @@ from autoflow.graph.operation import (
     references,
     substituted,
 )
-from autoflow.graph.ranks import disagree
+from autoflow.graph.ranks import disagree, ranked
 
 _RUN = Op("run")
 
@@ -144,7 +144,7 @@ class _Replay:
             raise ValueError(f"run: {operation.name} ({operation.type}) cannot take its inputs: {error}") from None
         for port, result in zip(operation.results, results, strict=True):
             # Promotion counts a 0-d operand for less, so a rank that was unknown may have changed a dtype.
-            self.values.setdefault(port, result if result.dtype is port.spec.dtype else result.to(port.spec.dtype))
+            self.values.setdefault(port, result if ranked(*operation.call.inputs) else result.to(port.spec.dtype))
 
     def _results(self, operation: Operation) -> Any:
         op, params = operation.call.op, substituted(operation.call.params, self._resolved)
@@ -171,4 +171,6 @@ class _Replay:
         if isinstance(op, Inlined):
             assert op.definition is not None
             return op.definition(*(x if x is None else as_operand(x, op) for x in operands), **op.settings(params))
+        if op.lower is None and op.definition is None:
+            raise ValueError("it comes from to_graph(), and stands for a step that can be inspected but not run")
         return apply(op, operands, params)

@@ -157,8 +157,9 @@ class Session:
         """Write the variables' values into the parameters and buffers of a Module that the graph uses."""
         self._require_open("copy_to")
         lifted = self.graph._builder.lifted
-        tensors = [tensor for tensor in (*module.parameters(), *module.buffers()) if tensor in lifted]
-        if not tensors:
+        state = [*module.parameters(), *module.buffers()]
+        tensors = [tensor for tensor in state if tensor in lifted]
+        if state and not tensors:
             raise ValueError(f"copy_to: the graph uses nothing of this {type(module).__name__}: pass the one it called")
         with no_grad():
             for tensor, value in zip(tensors, self._current([lifted[tensor] for tensor in tensors]), strict=True):

@@ -15,13 +15,15 @@ class Attention(nn.Module):
     def __init__(self):
         super().__init__()
         self.embedding, self.norm = nn.Embedding(7, 8, padding_idx=0), nn.LayerNorm(8)
+        self.places = nn.Parameter(af.randn(9, 8))
         self.mix, self.head = nn.Linear(8, 24), nn.Linear(8, 3)
 
     def forward(self, tokens):
-        x = self.embedding(tokens)
+        x = self.embedding(tokens) + self.places[: tokens.shape[1]]
         query, key, value = (part.unflatten(-1, (2, 4)).transpose(1, 2) for part in self.mix(self.norm(x)).chunk(3, -1))
         mixed = F.scaled_dot_product_attention(query, key, value, is_causal=True)
-        return self.head(F.gelu(x + mixed.transpose(1, 2).flatten(2)).mean(1))
+        x = F.gelu(x + mixed.transpose(1, 2).flatten(2))
+        return self.head(x[:, -1] + x[:, 1:-1].mean(1))
 
 
 class Miscellany(nn.Module):
@@ -114,16 +116,24 @@ def gradients_of_any_rank():
     return graph, [({"a:0": np.float32([[1], [2]]), "b:0": np.float32([3, -1, 0.5])}, fetches)]
 
 
-def dropout():
+def dropout(layer):
     graph = af.Graph()
     x = graph.placeholder("x", af.float32, (None,))
-    y = F.dropout(x, 0.75)
+    y = layer(x)
     return graph, [({"x:0": np.ones(2000, "f4")}, [y.name, graph.add_gradients(y, x)[0].name])] * 2
+
+
+class DroppedAttention(nn.Module):
+    """Each query has one key, so its weight is 1 or dropped."""
+
+    def forward(self, x):
+        ones = x.new_ones(x.shape[0], 1, 1)
+        return F.scaled_dot_product_attention(ones, ones, x[:, None, None], dropout_p=0.75).flatten()
 
 
 def assert_drops_afresh(results):
     (first, gradient), (second, _) = results
-    assert set(first) == {0, 4}
+    assert set(first.round(4)) == {0, 4}
     assert 0.7 < (first == 0).mean() < 0.8
     assert first.tolist() == gradient.tolist() != second.tolist()
 
@@ -133,9 +143,10 @@ def test_gradients_of_unknown_rank_read_back():
     assert_same(results_of(read_back(graph), runs), results_of(graph, runs))
 
 
-def test_dropout_still_draws_afresh():
+@pytest.mark.parametrize("layer", [nn.Dropout(0.75), DroppedAttention()])
+def test_dropout_still_draws_afresh(layer):
     af.manual_seed(0)
-    graph, runs = dropout()
+    graph, runs = dropout(layer)
     assert_drops_afresh(results_of(read_back(read_back(graph)), runs))
 
 
@@ -158,7 +169,7 @@ def test_constants_of_every_dtype_read_back(graph, dtype):
 def test_one_error_names_every_op_without_a_mapping(graph):
     x = graph.placeholder("x", af.float32, (3,))
     x.cumprod(0).sort()
-    with pytest.raises(ValueError, match=r"cumprod \(in 'Cumprod'\); .* \(in 'Sort'\)"):
+    with pytest.raises(ValueError, match=r"cumprod \(in 'Cumprod'\); key"):
         graph.to_graph_def()
 
 
@@ -170,8 +181,12 @@ def test_a_name_that_tensorflow_would_refuse_is_refused(graph):
 
 @pytest.mark.skipif(not tensorflow_peer.PYTHON, reason="AUTOFLOW_TENSORFLOW_PYTHON is not set")
 def test_tensorflow_reproduces_the_exported_graphs():
-    cases = [*(training(name)[:2] for name in MODELS), gradients_of_any_rank(), dropout()]
-    *answers, dropped = tensorflow_peer.ask([tensorflow_peer.Job(graph.to_graph_def(), runs) for graph, runs in cases])
+    cases = [*(training(name)[:2] for name in MODELS), gradients_of_any_rank()]
+    cases += map(dropout, (nn.Dropout(0.75), DroppedAttention()))
+    *answers, dropped, attended = tensorflow_peer.ask(
+        [tensorflow_peer.Job(graph.to_graph_def(), runs) for graph, runs in cases]
+    )
     for (graph, runs), answer in zip(cases, answers, strict=False):
         assert_same(answer, results_of(graph, runs))
     assert_drops_afresh(dropped)
+    assert_drops_afresh(attended)

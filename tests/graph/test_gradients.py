@@ -76,7 +76,7 @@ def test_broadcasting_is_undone_for_sizes_known_only_when_fed(graph, run, shapes
     values = [torch.rand(shape, dtype=torch.float64, requires_grad=True) for shape in fed]
     expected = torch.autograd.grad((values[0] * values[1]).sin().sum(), values)
     feeds = {x: value.detach().numpy() for x, value in zip((a, b), values, strict=True)}
-    for got, wanted in zip(run(graph, graph.add_gradients((a * b).sin(), [a, b]), feeds), expected, strict=True):
+    for got, wanted in zip(run(graph, graph.add_gradients((a * b).sin().sum(), [a, b]), feeds), expected, strict=True):
         np.testing.assert_allclose(got, wanted.numpy(), strict=True)
 
 

@@ -98,6 +98,21 @@ def test_writes_to_an_output_reach_its_views_and_no_earlier_reader(graph, run):
     assert [x.tolist() for x in run(graph, [before, y, tail])] == [[1, 2, 3], [1, 3, 11], [3, 11]]
 
 
+def test_outputs_can_be_written_into_new_zeros_but_not_into_a_plain_tensor(graph, run):
+    x = graph.constant([1.0, 2.0])
+    table = x.new_zeros(2, 2)
+    table[1] = x
+    assert run(graph, [table])[0].tolist() == [[0, 0], [1, 2]]
+    with pytest.raises(ValueError, match="new_zeros"):
+        af.zeros(2, 2)[1] = x
+
+
+def test_vmap_works_on_outputs(graph, run):
+    layer, values = nn.Linear(3, 2), af.ones(4, 3)
+    (got,) = run(graph, [af.func.vmap(lambda row: layer(row * 2))(graph.constant(values))])
+    np.testing.assert_allclose(got, layer(values * 2).detach().numpy(), atol=1e-6)
+
+
 def test_a_parameter_becomes_one_variable(graph):
     layer = nn.Linear(3, 3)
     layer(F.dropout(layer(graph.placeholder("x", af.float32, (None, 3)))))

@@ -1,6 +1,7 @@
 """GraphDef in, and op_builder."""
 
 import contextlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -44,6 +45,15 @@ def listed(shape, field, values, dtype=af.float32):
         tensor.tensor_shape.dim.add(size=size)
     getattr(tensor, field).extend(values)
     return message.SerializeToString()
+
+
+def test_a_keras_model_that_tensorflow_wrote_gives_its_results_and_gradient(graph, run):
+    stored = np.load(Path(__file__).parent / "data" / "keras_model.npz")
+    graph.import_graph_def(stored["graph_def"].tobytes(), trainable=True)
+    x, y = (graph.operation(name).output() for name in ("x", "Identity"))
+    assert (y.shape, len(graph.variables())) == ((None, 2), stored["weights"])
+    for got, key in zip(run(graph, [y, *graph.add_gradients(y, x)], {x: stored["x"]}), ("y", "gradient"), strict=True):
+        np.testing.assert_allclose(got, stored[key], atol=1e-5)
 
 
 def test_nodes_in_any_order_keep_their_names_types_and_outputs(graph, run):

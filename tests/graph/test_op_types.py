@@ -1,5 +1,8 @@
 """Each of TensorFlow's op types, through op_builder, against TensorFlow's own results."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -43,6 +46,11 @@ def test_constants_give_the_shapes_and_survive_a_round_trip(graph, run, case):
 def test_every_op_type_has_a_case():
     tested_apart = {"Assert", "Const", "NoOp", "Placeholder", "RandomUniform"}
     assert {case.type for case in op_cases.CASES} | tested_apart == set(OP_TYPES)
+
+
+def test_the_manual_lists_every_op_type():
+    page = (Path(__file__).parents[2] / "docs" / "graphdef.md").read_text()
+    assert set(re.findall(r"\w+", page.split("```text")[1].split("```")[0])) == set(OP_TYPES)
 
 
 @pytest.mark.skipif(not tensorflow_peer.PYTHON, reason="AUTOFLOW_TENSORFLOW_PYTHON is not set")

@@ -54,6 +54,22 @@ def test_feeds_that_disagree_name_the_operation(graph, run):
         run(graph, [a + b], {a: [1, 2], b: [1, 2, 3]})
 
 
+@pytest.mark.parametrize("dtype", [af.bool, af.uint8, af.int16, af.float16, af.bfloat16, af.float64])
+def test_every_dtype_is_fed_and_fetched(graph, dtype):
+    x = graph.placeholder("x", dtype, (None,))
+    (result,) = af.Session(graph).runner().feed(x, [0, 1]).fetch(x * x).run()
+    assert (result.dtype, result.tolist()) == (dtype, [0, 1])
+
+
+def test_a_closed_tensor_cannot_be_fed(graph):
+    x, fed = graph.placeholder("x", af.float32, (1,)), af.ones(1)
+    runner = af.Session(graph).runner().feed(x, fed).fetch(x + 1)
+    fed.close()
+    for use in (runner.run, lambda: runner.feed(x, fed).run()):
+        with pytest.raises(af.ClosedError):
+            use()
+
+
 def test_results_belong_to_the_caller(graph):
     x, w, c = graph.placeholder("x", af.float32, (1,)), graph.variable([2.0]), graph.constant([3.0])
     fed, stored = np.ones(1, "f4"), graph.assign(w, w + 0)

@@ -297,19 +297,41 @@ def _check(
 
 
 class _Bits(NamedTuple):
+    """Random bits, which are written only as the fractions that they become."""
+
     shape: Shape
 
 
+_PRIME = 2**31 - 1
+
+
 @_translates("random_bits")
-def _bits(writer: Writer, operation: Operation, state: Port, *, shape: Shape, **_: Any) -> _Bits:
-    return _Bits(shape)
+def _bits(writer: Writer, operation: Operation, state: Port, *, shape: Shape, **_: Any) -> _Bits | Value:
+    """A lone draw, which may seed the hashes of positions, is a number below the prime."""
+    if shape:
+        return _Bits(shape)
+    scaled = writer.node(
+        "Mul", writer.node("RandomUniform", [], dtype=dtypes.float64), writer.cast(_PRIME, dtypes.float64)
+    )
+    return writer.cast(scaled, dtypes.int64)
+
+
+@_translates("drawn")
+def _hash(writer: Writer, operation: Operation, bits: Port, position: Port) -> Value:
+    """Attention's dropout hashes each position, in both passes. Squaring modulo a prime does so without bitwise ops."""
+    seed, prime, word = writer.value(bits), writer.cast(_PRIME, dtypes.int64), writer.value(position)
+    for _ in range(4):
+        word = writer.node("FloorMod", writer.node("AddV2", word, seed), prime)
+        word = writer.node("FloorMod", writer.node("Mul", word, word), prime)
+    return word
 
 
 @_translates("fraction")
 def _fraction(writer: Writer, operation: Operation, bits: Port, model: Any) -> Value:
-    if not isinstance(drawn := writer.values[bits], _Bits):
-        raise Unmapped("dropout inside attention")
-    return writer.node("RandomUniform", drawn.shape, dtype=_dtype(operation))
+    drawn, dtype = writer.values[bits], _dtype(operation)
+    if isinstance(drawn, _Bits):
+        return writer.node("RandomUniform", drawn.shape, dtype=dtype)
+    return writer.node("RealDiv", writer.cast(drawn, dtype), writer.cast(_PRIME, dtype))
 
 
 def _channels_last(writer: Writer, x: Port) -> Value:
@@ -442,6 +464,8 @@ def _max_pool(writer: Writer, operation: Operation, x: Port, *, window: Window, 
 def _max_unpool(
     writer: Writer, operation: Operation, values: Port, taps: Port, *, window: Window, shape: Shape
 ) -> Value:
+    if not isinstance(writer.values[taps], _Maxima):
+        raise Unmapped("max_unpool")
     image, pooled, attributes = writer.values[taps]
     gradient = writer.node("MaxPoolGrad", image, pooled, _channels_last(writer, values), **attributes)
     return _channels_first(writer, writer.node("Slice", gradient, [0, *window.padding, 0], [-1, *shape[2:], -1]), 4)
