@@ -118,7 +118,7 @@ def main() -> None:
     losses, estimates = [], {}
     for number in (bar := trange(1, options.steps + 1, unit="step")):
         losses.append(step().item())
-        if number % 100 == 0:
+        if number % 100 == 0 or number == options.steps:
             estimates[number] = evaluate(model, validation, every=16)
             bar.set_postfix(loss=losses[-1], validation=estimates[number])
 

@@ -66,7 +66,7 @@ def draw(x: np.ndarray, t: np.ndarray, found: np.ndarray, truth: np.ndarray, pat
         ax.plot(x[:, column], truth[:, column], linewidth=3, alpha=0.5, label="exact")
         ax.plot(x[:, column], found[:, column], "--", label="network")
         ax.set(xlabel="x", ylabel="u", title=f"t = {t[0, column]:.2f}")
-    axes[75].legend(frameon=False)
+    axes[25].legend(frameon=False, loc="lower left")
     figure.savefig(path)
 
 
