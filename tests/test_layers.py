@@ -9,8 +9,8 @@ import autoflow
 
 PACKAGE = Path(autoflow.__file__).parent
 LAYERS = [
-    "kernels", "core", "compiler", "autograd", "ops", "nn func linalg distributions special random testing", "optim utils", "boundary",
-    "graph", "checkpoint onnx distributed", "plot", "training",
+    "kernels", "core", "compiler", "autograd", "ops", "nn func linalg distributions special random testing",
+    "optim utils", "boundary", "graph", "checkpoint onnx distributed", "plot", "training",
 ]  # fmt: skip
 HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names.split()}
 SOURCES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__init__.py")

@@ -56,6 +56,14 @@ def outputs_and_inputs_may_repeat_and_depend_on_each_other(T, x):
     return T.autograd.grad([total, y.sum(), total], [y, x, y])
 
 
+@program
+def a_retained_input_gets_its_gradient_once(T, x):
+    y = x * 2
+    y.retain_grad()
+    (y * y).sum().backward(inputs=[y, x])
+    return [y.grad]
+
+
 @pytest.mark.parametrize("function", PROGRAMS, ids=lambda function: function.__name__)
 def test_as_in_pytorch(either_way, function):
     either_way(lambda: assert_same(*(function(T, T.tensor([1.0, 2.0, 3.0], requires_grad=True)) for T in (af, torch))))

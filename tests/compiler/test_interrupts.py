@@ -1,6 +1,8 @@
 """Ctrl-C ends a long step or a compilation early, and the library goes on working."""
 
+import itertools
 import signal
+import sys
 
 import pytest
 
@@ -17,7 +19,8 @@ def interrupt_after():
     signal.signal(signal.SIGALRM, before)
 
 
-def test_a_long_plan_stops_before_its_end(interrupt_after):
+def test_a_long_plan_stops_before_its_end(interrupt_after, set_threads):
+    set_threads(2)
     identity, progress = af.eye(1024), af.zeros(1)
 
     @af.jit
@@ -35,30 +38,42 @@ def test_a_long_plan_stops_before_its_end(interrupt_after):
     assert step().item() == 3
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def is_interrupted(function, moment):
+    """Raise at one of the places where Python looks for signals: entering a function, or leaving a builtin."""
+    moments = itertools.count()
+
+    def watch(frame, event, _):
+        is_finalizer = frame.f_code.co_name == "__del__"  # Python drops what these raise
+        if event in ("call", "c_return") and not is_finalizer and next(moments) == moment:
+            raise KeyboardInterrupt
+
+    try:
+        sys.setprofile(watch)
+        function()
+        sys.setprofile(None)
+    except KeyboardInterrupt:
+        return True
+    return False
+
+
 @pytest.mark.parametrize("wrap", [lambda step: step, af.jit], ids=["eager", "jit"])
-def test_an_interrupt_at_any_moment_leaves_the_library_usable(interrupt_after, wrap):
-    weight, caught = af.ones(5, 5, requires_grad=True), 0
+def test_an_interrupt_at_any_moment_leaves_the_library_usable(wrap):
+    weight = af.ones(5, 5, requires_grad=True)
 
     @wrap
-    def slope(x):
-        with af.no_grad():
-            x[1:] += 1
-        return af.autograd.grad((x @ weight).relu().sum(), weight)[0]
+    def slope():
+        x, weight.grad = af.ones(3, 5), None
+        x[1:] += 1
+        (x @ weight).relu().sum().backward()
+        return weight.grad
 
     for _ in range(3):
-        slope(af.ones(3, 5))
-    for microseconds in range(5, 1000):
-        try:
-            interrupt_after(microseconds * 1e-6)
-            for _ in range(100):  # Python drops an interrupt that lands in a finalizer
-                slope(af.ones(3, 5))
-            interrupt_after(0)
-        except KeyboardInterrupt:
-            caught += 1
-        af.set_grad_enabled(True)
-        assert slope(af.ones(3, 5)).tolist() == [[5] * 5] * 5
-    assert caught > 500
+        slope()
+    for moment in itertools.count():
+        if not is_interrupted(slope, moment):
+            break
+        assert slope().tolist() == [[5] * 5] * 5
+    assert moment > 100
 
 
 def test_an_interrupted_compilation_is_done_again(python):
