@@ -17,6 +17,10 @@ from autoflow import Tensor, nn
 
 VISCOSITY = 0.01 / math.pi
 ADAM_STEPS = 1000
+EDGE_WEIGHT = 10
+"""Slight errors at the start and at the walls move the shock, which is where most of the error then lies."""
+RESTARTS = 4
+"""In float32 a line search can stall for good; a fresh L-BFGS goes on."""
 
 
 def exact(x: np.ndarray, t: np.ndarray) -> np.ndarray:
@@ -88,7 +92,8 @@ def main() -> None:
     @autoflow.jit
     def closure(scale: float = 1.0) -> Tensor:
         model.zero_grad()
-        loss = residual(model, *inside).square().mean() + nn.functional.mse_loss(model(edge_x, edge_t), edge_u)
+        edge_loss = nn.functional.mse_loss(model(edge_x, edge_t), edge_u)
+        loss = residual(model, *inside).square().mean() + EDGE_WEIGHT * edge_loss
         (scaled := loss * scale).backward(inputs=parameters)
         losses.append(loss.item())
         bar.set_postfix(loss=losses[-1], refresh=False)
@@ -100,10 +105,10 @@ def main() -> None:
         for _ in range(ADAM_STEPS):
             adam.step(closure)
         bar.set_description("L-BFGS")
-        lbfgs = autoflow.optim.LBFGS(
-            parameters, max_iter=options.iterations or iterations, line_search_fn="strong_wolfe"
-        )
-        lbfgs.step(lambda: closure(1e4))  # its thresholds are absolute, so it would give up early on a tiny loss
+        each = math.ceil((options.iterations or iterations) / RESTARTS)
+        for _ in range(RESTARTS):
+            lbfgs = autoflow.optim.LBFGS(parameters, max_iter=each, line_search_fn="strong_wolfe")
+            lbfgs.step(lambda: closure(1e4))  # its thresholds are absolute, so it would give up early on a tiny loss
 
     x, t = np.meshgrid(np.linspace(-1, 1, 256), np.arange(100) / 100, indexing="ij")
     with autoflow.no_grad():

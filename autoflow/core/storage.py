@@ -120,7 +120,10 @@ class Storage:
         self.shared = bool(self.owner is not None or self.exports or self.savers_copy or self.twins)
 
     def __del__(self) -> None:
-        block = self.block
+        try:
+            block = self.block
+        except AttributeError:  # Ctrl-C came before __init__
+            return
         if block is not None and len(block.shelf) < block.room:
             block.shelf.append(block)
 
