@@ -1,4 +1,4 @@
-"""Export to ONNX, for inference elsewhere. It needs the `onnx` package: `pip install autoflow[onnx]`."""
+"""Export to ONNX, for inference elsewhere. It needs the `onnx` extra: `pip install '.[onnx]'` in a clone."""
 
 from autoflow.onnx.exporting import export
 

@@ -119,7 +119,7 @@ def export(
     An op with no mapping raises NotImplementedError, which names it.
     """
     if importlib.util.find_spec("onnx") is None:
-        raise ImportError("export: the onnx package is missing: pip install 'autoflow[onnx]'")
+        raise ImportError("export: the onnx extra is missing: in a clone of autoflow, pip install '.[onnx]'")
     from autoflow.onnx.model import serialized
 
     if opset_version not in _OPSETS:
