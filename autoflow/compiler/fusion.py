@@ -8,39 +8,13 @@ from autoflow.compiler.nests import Nest
 from autoflow.core import ir
 
 
-def _prerequisites(nodes: Sequence[ir.Node]) -> list[set[int]]:
-    """For each node, the earlier ones that must come before it.
-
-    A launch that can fail keeps its place among the writes that outlive the plan, so that after a
-    fault every earlier one has happened and no later one has.
-    """
-    outcome = ir.Buffer()
-    writer: dict[ir.Buffer, int] = {}
-    readers: dict[ir.Buffer, list[int]] = {}
-    result = []
-    for index, node in enumerate(nodes):
-        reads, writes = node.reads, node.writes
-        if isinstance(node, ir.Launch) and node.fault:
-            writes = [*writes, outcome]
-        elif any(buffer.slot is not None for buffer in writes):
-            reads = [*reads, outcome]
-        before = {writer[buffer] for buffer in (*reads, *writes) if buffer in writer}
-        for buffer in writes:
-            before.update(readers.pop(buffer, ()))
-            writer[buffer] = index
-        for buffer in reads:
-            readers.setdefault(buffer, []).append(index)
-        result.append(before)
-    return result
-
-
 def fuse(nodes: Sequence[ir.Node]) -> list[Nest | ir.Launch]:
     """Sink each loop into the first work that waits for it, then hoist each nest onto what it reads.
 
     Work is named by a position in `nodes`, and runs in that order. Sinking and hoisting stop at the
     nearest dependence, so that order stays valid.
     """
-    before = _prerequisites(nodes)
+    before = ir.prerequisites(nodes)
     work: dict[int, Nest | ir.Launch] = {}
     home = list(range(len(nodes)))
     first_waiting = [len(nodes)] * len(nodes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Container, Iterator, Sequence
 
@@ -15,8 +16,11 @@ from autoflow.kernels.loop_body import Body, Operand, Store, Term
 _BLOCK_ELEMENTS = 8192
 _ROWS_PER_TOTAL = 128
 """Column totals are taken over this many rows, and then over those totals: accurate, and alike on any threads."""
+_ROUND_ROWS = 16
+"""Blocks of column totals cannot be cut again for a chain, so their heights should suit other launches too."""
 _BLOCK_NANOSECONDS = 3000
 _NANOSECONDS_PER_OPERATION = 0.04
+_LEAST_COLUMNS = 8
 _STRIDED_COST = 16
 _ROW_COST = 16
 """Starting a row takes about as long as this many elements."""
@@ -69,6 +73,8 @@ class _Lowering:
         self.operands: list[Operand] = []
         self.bases: list[ir.Argument] = []
         self.strides: list[list[int]] = []
+        self.moved: list[Access] = []
+        """The loads and stores, other than those of partial totals."""
         self.terms: dict[Term, int] = {}
         self.follow_ups: list[ir.Launch] = []
 
@@ -113,8 +119,11 @@ class _Lowering:
         tallest = _ROWS_PER_TOTAL if totals_columns else max(1, elements // self.block_columns)
         if totals_columns and self.nanoseconds * tallest / self.rows > 4 * _BLOCK_NANOSECONDS * math.prod(self.outer):
             tallest //= 4 if self.rows < 8 * tallest else 1
-        self.block_rows = _block(self.rows, tallest, 1)
-        self.grid = [*self.outer, -(-self.rows // self.block_rows), -(-self.columns // self.block_columns)]
+        self.block_rows = _block(self.rows, tallest, _ROUND_ROWS if totals_columns else 1)
+        self.grid = self._grid(self.block_rows, self.block_columns)
+
+    def _grid(self, block_rows: int, block_columns: int) -> tuple[int, ...]:
+        return (*self.outer, -(-self.rows // block_rows), -(-self.columns // block_columns))
 
     def _term(self, term: Term) -> int:
         return self.terms.setdefault(term, len(self.terms))
@@ -128,6 +137,8 @@ class _Lowering:
         """Add an operand, given its strides along the grid's axes and then along rows and columns."""
         if strides is None:
             *outer, down, across = self._strides(access)
+            if access.buffer.contents is ir.Contents.MEMORY:
+                self.moved.append(access)
             strides = [*outer, down * self.block_rows, across * self.block_columns, down, across]
         contents, kind = access.buffer.contents, loop_body.Access
         if contents != ir.Contents.MEMORY:
@@ -160,19 +171,49 @@ class _Lowering:
         operand = self._operand(Access(partial.buffer, 0, dtype, ()), [*outer, *inner])
         return Store(operand, value, reducer if across else None)
 
+    def _arguments(self, block_rows: int, block_columns: int) -> tuple[ir.Argument, ...]:
+        lines, grid = list(zip(*self.strides, strict=True)), self._grid(block_rows, block_columns)
+        if (block_rows, block_columns) != (self.block_rows, self.block_columns):
+            lines[-4:-2] = (step * block_rows for step in lines[-2]), (step * block_columns for step in lines[-1])
+        table = (len(self.operands), len(grid), grid, tuple(itertools.chain(*lines)))
+        return (self.body, *table, self.rows, self.columns, block_rows, block_columns, *self.bases)
+
+    def _bands(self) -> ir.Bands | None:
+        """Bands divide the nest's first axis: the grid's first, or the columns if one block holds all the rows."""
+        first = int(self.sizes[0] == 1)
+        axis, sizes = self.order.index(first), tuple(self.sizes[first:])
+        by_columns = axis == len(self.sizes) - 1
+        if by_columns and (self.nest.row or self.grid[-2] > 1):
+            return None
+        views = [
+            ir.View(access.buffer, access.offset, sizes, tuple(access.strides(sizes)), access.dtype)
+            for access in self.moved
+        ]
+        unit = 1 if self.outer else self.block_columns if by_columns else self.block_rows
+        is_fixed = bool(self.outer or self.follow_ups) or any(not t.strides(sizes)[0] for t in self.nest.totals)
+
+        def cut(height: int) -> tuple[int, int, Sequence[ir.Argument]]:
+            blocks = [self.block_rows, self.block_columns]
+            if not is_fixed:
+                blocks[by_columns] = height
+            grid = self._grid(*blocks)
+            per_band = math.prod(grid[axis + 1 :]) * (height // unit if is_fixed else 1)
+            return math.prod(grid), per_band, self._arguments(*blocks)
+
+        return ir.Bands(sizes[0], views, cut, unit if is_fixed else 1, _LEAST_COLUMNS if by_columns else 1)
+
     def _launch(self, stores: tuple[Store, ...]) -> ir.Launch:
-        body = loop_body.address_of(Body(tuple(self.operands), tuple(self.terms), stores))
-        strides = tuple(stride for line in zip(*self.strides, strict=True) for stride in line)
-        grid = (len(self.operands), len(self.grid), tuple(self.grid), strides)
-        arguments = (body, *grid, self.rows, self.columns, self.block_rows, self.block_columns, *self.bases)
+        self.body = loop_body.address_of(Body(tuple(self.operands), tuple(self.terms), stores))
+        arguments = self._arguments(self.block_rows, self.block_columns)
         buffers = [base.buffer for base in self.bases if isinstance(base, ir.View)]
         label = " + ".join(dict.fromkeys(statement.loop.label for statement in self.nest.statements))
         positions = tuple(sorted({statement.loop.position for statement in self.nest.statements}))
         written = [buffers[store.operand] for store in stores]
         function, items = loader.native("loops.blocks"), math.prod(self.grid)
         return ir.Launch(
-            function, items, arguments, buffers, written, self.nanoseconds, label, positions, None, self._twins()
-        )
+            function, items, arguments, buffers, written, self.nanoseconds, label, positions,
+            twins=self._twins(), bands=self._bands(),
+        )  # fmt: skip
 
     def _twins(self) -> dict[ir.Buffer, list[ir.Buffer]]:
         """For each buffer that is written: those that are only read, and in step with it."""

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import collections
+import itertools
 from collections.abc import Sequence
 
+from autoflow.compiler.chains import Chain
 from autoflow.core import ir
 
 _ALIGNMENT = 64
@@ -40,18 +42,35 @@ def _padded(buffer: ir.Buffer) -> int:
     return buffer.nbytes + -buffer.nbytes % _ALIGNMENT + _ALIGNMENT * (5 if buffer.nbytes >= 4096 else 1)
 
 
-def place(launches: Sequence[ir.Launch], slot: int) -> int:
+def place(chains: Sequence[Chain], slot: int) -> int:
     """Give every temporary its offset in the workspace at `slot`, and return the workspace's size."""
-    used = [dict.fromkeys(b for b in (*launch.writes, *launch.reads) if b.slot is None) for launch in launches]
-    last_use = {buffer: index for index, buffers in enumerate(used) for buffer in buffers}
+    last_use = {
+        buffer: launch
+        for chain in chains
+        for launch in chain.launches
+        for buffer in (*launch.writes, *launch.reads)
+        if buffer.slot is None
+    }
     workspace = _Workspace()
-    for index, (launch, buffers) in enumerate(zip(launches, used, strict=True)):
-        finished = {buffer: True for buffer in buffers if last_use[buffer] == index}
-        for buffer in (buffer for buffer in buffers if buffer.slot is None):
-            twins = (twin for twin in launch.twins.get(buffer, ()) if twin in finished and twin.nbytes == buffer.nbytes)
-            if twin := next(twins, None):  # overwriting what has just been read saves fetching other lines
-                del finished[twin]
-            buffer.slot, buffer.base = slot, twin.base if twin else workspace.take(_padded(buffer))
-        for buffer in finished:
+    for chain in chains:
+        # One band may be launches ahead of another, so a chain reuses only memory that they divide in the same way.
+        spare: dict[tuple[int, object], list[ir.Buffer]] = collections.defaultdict(list)
+
+        def kind(buffer: ir.Buffer, chain: Chain = chain) -> tuple[int, object]:
+            return buffer.nbytes, chain.spans.get(buffer, buffer) if chain.bands else None
+
+        for launch in chain.launches:
+            buffers = dict.fromkeys((*launch.writes, *launch.reads))
+            finished = {buffer: True for buffer in buffers if last_use.get(buffer) is launch}
+            for buffer in (buffer for buffer in buffers if buffer.slot is None):
+                twins = (twin for twin in launch.twins.get(buffer, ()) if twin in finished)
+                if twin := next((twin for twin in twins if kind(twin) == kind(buffer)), None):
+                    del finished[twin]  # overwriting what has just been read saves fetching other lines
+                elif spare[kind(buffer)]:
+                    twin = spare[kind(buffer)].pop()
+                buffer.slot, buffer.base = slot, twin.base if twin else workspace.take(_padded(buffer))
+            for buffer in finished:
+                spare[kind(buffer)].append(buffer)
+        for buffer in itertools.chain(*spare.values()):
             workspace.release(buffer.base, buffer.base + _padded(buffer))
     return workspace.size

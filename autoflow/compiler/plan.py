@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autoflow.compiler import fusion, loops, lowering, memory
+from autoflow.compiler import chains, fusion, loops, lowering, memory
 from autoflow.compiler.program import Place, Program
 from autoflow.core import ir
 from autoflow.core.op import Call
@@ -22,8 +22,6 @@ from autoflow.core.storage import NEVER_COMPUTED, Holder, Storage, address_of, c
 from autoflow.kernels import layout, pool
 
 _CHUNK_NANOSECONDS = 2500
-_SHARED_NANOSECONDS = 8000
-"""Shorter work stays on the calling thread."""
 _MOST_CHUNKS = 256
 _GIL_NANOSECONDS = 5000
 """A shorter plan keeps the GIL, since getting it back may take far longer."""
@@ -52,7 +50,7 @@ class Timing(NamedTuple):
 
 
 def _chunks(launch: ir.Launch, most: int) -> int:
-    if launch.fault or launch.nanoseconds < _SHARED_NANOSECONDS:
+    if launch.fault or launch.nanoseconds < chains.SHARED_NANOSECONDS:
         return 1
     return min(launch.items, int(launch.nanoseconds / _CHUNK_NANOSECONDS), most)
 
@@ -66,12 +64,15 @@ class Plan:
     """Compiled work over a list of holders. Several threads may run one plan at once."""
 
     def __init__(self, primitives: Iterable[lowering.Primitive], ports: int, threads: int | None = None) -> None:
+        is_limited = threads is not None and 0 < threads < pool.get_num_threads()
         launches = loops.launches(fusion.fuse(lowering.lower(primitives)))
-        workspace = memory.place(launches, ports + 1)
+        gathered = chains.separate(launches) if is_limited else chains.gather(launches, pool.get_num_threads())
+        workspace = memory.place(gathered, ports + 1)
         self.workspace = workspace and capacity_for(workspace)
+        launches = [launch for chain in gathered for launch in chain.launches]
         self.launches = [Step(each.label, each.positions, each.fault, each.nanoseconds) for each in launches]
         self._kept = [buffer.keep for launch in launches for buffer in launch.reads if buffer.keep is not None]
-        self._encode(launches, threads if threads and threads < pool.get_num_threads() else _MOST_CHUNKS)
+        self._encode(gathered, threads if threads and is_limited else _MOST_CHUNKS)
         self._launch = pool.launcher()
 
     @classmethod
@@ -93,26 +94,29 @@ class Plan:
         places = [_port(i, spec) for i, spec in enumerate(call.inputs + call.outputs)]
         return cls([(0, call, places)], len(places))
 
-    def _encode(self, launches: Sequence[ir.Launch], most_chunks: int) -> None:
+    def _encode(self, gathered: Sequence[chains.Chain], most_chunks: int) -> None:
+        launches = [(chain, launch) for chain in gathered for launch in chain.launches]
         starts: dict[ir.Argument, int] = {}
         constants: list[int] = []
-        for table in (argument for launch in launches for argument in launch.arguments):
+        for table in (argument for _, launch in launches for argument in launch.arguments):
             if not isinstance(table, int | ir.View) and table not in starts:
                 starts[table] = 8 * len(constants)
                 constants += table
         self._constants = np.array(constants, np.int64)
         base = address_of(self._constants)
         self._steps: list[bytes] = []
-        for launch in launches:
+        for chain, launch in launches:
             assert len(launch.arguments) <= layout.MOST_ARGUMENTS
-            words = [launch.function, launch.items, _chunks(launch, most_chunks), len(launch.arguments)]
+            chunks, continues = chain.bands or _chunks(launch, most_chunks), launch is not chain.launches[-1]
+            spread = chain.bands * launch.items_per_band or launch.items
+            words = [launch.function, launch.items, spread, chunks, continues, len(launch.arguments)]
             for argument in launch.arguments:
                 if isinstance(argument, ir.View):
                     assert argument.buffer.slot is not None
                     words += [argument.buffer.slot, argument.buffer.base + argument.offset * argument.dtype.itemsize]
                 else:
                     words += [0, base + starts[argument] if isinstance(argument, tuple) else argument]
-            if words[layout.CHUNKS] > 1:
+            if chunks > 1:
                 pool.start_workers()
             self._steps.append(array.array("q", words).tobytes())
         elapsed = itertools.accumulate((launch.nanoseconds for launch in self.launches), initial=0.0)
@@ -125,6 +129,8 @@ class Plan:
         releases_gil = sum(self.launches[number].nanoseconds for number in numbers) > _GIL_NANOSECONDS
         steps = np.frombuffer(b"".join(self._steps[number] for number in numbers), np.int64)
         table = np.concatenate([[len(numbers), releases_gil], steps])
+        last = len(table) - len(self._steps[numbers[-1]]) // 8
+        table[last + layout.CONTINUES] = False  # a chain may be run in pieces
         return address_of(table), numbers[0], table
 
     def run(self, holders: list[Holder], state: State) -> None:

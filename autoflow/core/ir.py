@@ -134,6 +134,21 @@ Argument = int | View | tuple[int, ...]
 """A view is passed as its address, and a tuple as the address of a table of its values."""
 
 
+class Bands(NamedTuple):
+    """How a launch divides into bands of rows that need nothing from each other."""
+
+    rows: int
+    views: Sequence[View]
+    """The operands, with the rows as their first axis. Any band may touch all of a buffer that is left out."""
+    cut: Callable[[int], tuple[int, int, Sequence[Argument]]]
+    """Given the bands' height: the number of items, how many of them in turn make a band, and all the arguments."""
+    multiple: int = 1
+    """Only heights that are multiples of this leave the results as they are."""
+    least: int = 1
+    """Lower bands would be slow."""
+    most: float = math.inf
+
+
 @dataclass(eq=False, slots=True)
 class Launch:
     """A kernel over `items` independent pieces of work."""
@@ -152,9 +167,38 @@ class Launch:
     """If the kernel can fail: makes the exception, given the value that it left in scratch."""
     twins: Mapping[Buffer, Sequence[Buffer]] = field(default_factory=dict)
     """For a buffer that is written: those whose memory it may take, if nothing needs them afterwards."""
+    bands: Bands | None = None
+    items_per_band: int = 0
+    """Set once the launch has been cut for a chain."""
 
 
 Node = Loop | Launch
+
+
+def prerequisites(nodes: Sequence[Node]) -> list[set[int]]:
+    """For each node, the earlier ones that must come before it.
+
+    A launch that can fail keeps its place among the writes that outlive the plan, so that after a
+    fault every earlier one has happened and no later one has.
+    """
+    outcome = Buffer()
+    writer: dict[Buffer, int] = {}
+    readers: dict[Buffer, list[int]] = {}
+    result = []
+    for index, node in enumerate(nodes):
+        reads, writes = node.reads, node.writes
+        if isinstance(node, Launch) and node.fault:
+            writes = [*writes, outcome]
+        elif any(buffer.slot is not None for buffer in writes):
+            reads = [*reads, outcome]
+        before = {writer[buffer] for buffer in (*reads, *writes) if buffer in writer}
+        for buffer in writes:
+            before.update(readers.pop(buffer, ()))
+            writer[buffer] = index
+        for buffer in reads:
+            readers.setdefault(buffer, []).append(index)
+        result.append(before)
+    return result
 
 
 @dataclass
@@ -216,13 +260,15 @@ class Builder:
         written: Sequence[View],
         *arguments: Argument,
         error: Callable[[int], Exception] | None = None,
+        bands: Bands | None = None,
     ) -> None:
         """Run the native `kernel(begin, end, scratch, *written, *arguments)`, on one thread if it can fail."""
         if items:
             reads = [argument.buffer for argument in arguments if isinstance(argument, View)]
             function = loader.native(kernel, None if dtype is None else dtype.numpy)
             writes, given = [view.buffer for view in written], (*written, *arguments)
-            self.add(Launch(function, items, given, reads, writes, nanoseconds, self.label, (self.position,), error))
+            label, positions = self.label, (self.position,)
+            self.add(Launch(function, items, given, reads, writes, nanoseconds, label, positions, error, bands=bands))
 
     def prepare(self, source: View, purpose: Hashable, make: Callable[[], View]) -> View:
         """`make()`, a read-only rearrangement of `source`, unless the same one was made since `source` last changed."""

@@ -3,18 +3,19 @@
 # A plan's table: a header, then each step's header followed by a (slot, offset) pair per argument.
 # An argument's value is the slot's plus the offset. Slot 0 holds zero, and the caller fills the rest.
 STEP_COUNT, RELEASES_GIL, PLAN_HEADER = range(3)
-FUNCTION, ITEMS, CHUNKS, ARGUMENT_COUNT, STEP_HEADER = range(5)
+# The steps of a chain have the same CHUNKS, and each but the last has CONTINUES set.
+# Chunk c starts at item c * SPREAD // CHUNKS. SPREAD exceeds ITEMS if a chain's last band is short.
+FUNCTION, ITEMS, SPREAD, CHUNKS, CONTINUES, ARGUMENT_COUNT, STEP_HEADER = range(7)
 
 # The pool. Words that different threads write lie on cache lines of their own.
 LINE = 16
 THREADS, FLOAT_TYPE, ADDRESS_NAME = range(3)
 BUSY = LINE
-JOB, JOB_ARGUMENTS, JOB_THREADS = range(2 * LINE, 2 * LINE + 3)
-DONE = 3 * LINE
-MEMBERS = 4 * LINE
+DONE = 2 * LINE
+MEMBERS = 3 * LINE
 
 # One line per member of the pool. Member 0 is whichever thread is running a plan.
-TICKET, ASLEEP, LOCK, SCRATCH, POOL, RANK = range(6)
+TICKET, STEP, SLOTS, ASLEEP, LOCK, SCRATCH, POOL, RANK = range(8)
 
 TABLE = 1024
 """The length of each table of offsets that a product keeps in scratch."""
@@ -24,4 +25,6 @@ TABLE_ROOM = TABLE - 64
 MOST_THREADS = 256
 MOST_ARGUMENTS = 256
 SCRATCH_BYTES = 7 << 19
-"""What a kernel may use of its thread's scratch memory. Pages that no kernel touches cost nothing."""
+"""Each thread's scratch memory. Pages that no kernel touches cost nothing."""
+ARGUMENTS = SCRATCH_BYTES // 8 - MOST_ARGUMENTS
+"""Where in scratch the executor puts a kernel's arguments. The kernel may use all that lies before."""

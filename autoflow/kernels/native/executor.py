@@ -3,7 +3,8 @@
 Each member of the pool has a ticket word, `end << 32 | next`, over its own share of a step's chunks.
 It claims these first, so that a thread keeps to the same rows from step to step, and then takes what
 the others have left, so that a sleeping or descheduled thread holds nobody up. A claimed chunk keeps
-the step from finishing, which is what makes it safe to read the job only after claiming.
+the step from finishing, which is what makes it safe to read which step it is only after claiming.
+A chunk of a chain is one band, which is taken through all of the chain's steps.
 """
 
 import os
@@ -45,52 +46,71 @@ def _relax(spins: int) -> int:
 
 
 @helper
-def _take_chunks(pool: Words, rank: int, scratch: int) -> int:
-    """Run chunks until none is left to claim, and say how many."""
-    threads, finished = max(pool[at.JOB_THREADS], rank + 1), 0
-    for turn in range(threads):
-        place = pool + (at.MEMBERS + (rank + turn) % threads * at.LINE + at.TICKET)
-        while _has_work(atomic_load(place)):
-            ticket = atomic_add(place, 1)
-            if _has_work(ticket):
-                step, chunk = words(pool[at.JOB]), ticket & _LOW_HALF
-                items, chunks = step[at.ITEMS], step[at.CHUNKS]
-                begin, end = items * chunk // chunks, items * (chunk + 1) // chunks
-                call(step[at.FUNCTION], pool[at.JOB_ARGUMENTS], begin, end, scratch)
-                finished += 1
+def _after(step: Words) -> Words:
+    return step + (at.STEP_HEADER + 2 * step[at.ARGUMENT_COUNT])
+
+
+@helper
+def _run_chunk(step: Words, chunk: int, slots: Words, scratch: int) -> int:
+    """Each thread works out the arguments for itself, from memory that nobody writes meanwhile."""
+    arguments, chunks = words(scratch) + at.ARGUMENTS, step[at.CHUNKS]
+    while True:
+        pairs, begin, end = step + at.STEP_HEADER, 0, step[at.ITEMS]
+        for i in range(step[at.ARGUMENT_COUNT]):
+            arguments[i] = slots[pairs[2 * i]] + pairs[2 * i + 1]
+        if chunks > 1:
+            begin, end = step[at.SPREAD] * chunk // chunks, min(end, step[at.SPREAD] * (chunk + 1) // chunks)
+        fault: int = call(step[at.FUNCTION], arguments, begin, end, scratch)
+        if not step[at.CONTINUES]:
+            return fault
+        step = _after(step)
+
+
+@helper
+def _take_chunks(pool: Words, owner: int, scratch: int) -> int:
+    """Run a member's chunks until none is left to claim, and say how many."""
+    member, finished = pool + (at.MEMBERS + owner * at.LINE), 0
+    while _has_work(atomic_load(member + at.TICKET)):
+        ticket = atomic_add(member + at.TICKET, 1)
+        if _has_work(ticket):
+            _run_chunk(words(member[at.STEP]), ticket & _LOW_HALF, words(member[at.SLOTS]), scratch)
+            finished += 1
     return finished
 
 
 @helper
-def _share(pool: Words, step: Words, arguments: Words, scratch: int) -> None:
+def _share(pool: Words, step: Words, slots: Words, scratch: int) -> None:
     threads, chunks = pool[at.THREADS], step[at.CHUNKS]
-    pool[at.JOB], pool[at.JOB_ARGUMENTS], pool[at.DONE] = address(step), address(arguments), 0
-    pool[at.JOB_THREADS] = threads
+    wanted, spins = pool[at.DONE] + chunks, 0
     for rank in range(threads - 1, -1, -1):
         member = pool + (at.MEMBERS + rank * at.LINE)
-        first, end = chunks * rank // threads, chunks * (rank + 1) // threads
+        first, end = -(-chunks * rank // threads), -(-chunks * (rank + 1) // threads)
+        member[at.STEP], member[at.SLOTS] = address(step), address(slots)
         atomic_swap(member + at.TICKET, end << 32 | first)
         if first < end and atomic_load(member + at.ASLEEP) and atomic_swap(member + at.ASLEEP, 0):
             _release(member[at.LOCK])
-    theirs, spins = chunks - _take_chunks(pool, 0, scratch), 0
-    while atomic_load(pool + at.DONE) < theirs:
+    for owner in range(threads):
+        wanted -= _take_chunks(pool, owner, scratch)
+        if atomic_load(pool + at.DONE) == wanted:
+            return
+    while atomic_load(pool + at.DONE) != wanted:
         spins = _relax(spins)
 
 
 @helper
-def _run(pool: Words, plan: Words, slots: Words, arguments: Words, scratch: int) -> int:
+def _run(pool: Words, plan: Words, slots: Words, scratch: int) -> int:
     """Run the steps in order. The result is 0, or one more than the number of a step that found a fault."""
-    step = plan + at.PLAN_HEADER
+    step, is_done = plan + at.PLAN_HEADER, False
     for number in range(plan[at.STEP_COUNT]):
-        pairs, count = step + at.STEP_HEADER, step[at.ARGUMENT_COUNT]
-        for i in range(count):
-            arguments[i] = slots[pairs[2 * i]] + pairs[2 * i + 1]
-        if step[at.CHUNKS] > 1 and pool[at.THREADS] > 1 and not atomic_swap(pool + at.BUSY, 1):
-            _share(pool, step, arguments, scratch)
+        chunks = 0 if is_done else step[at.CHUNKS]
+        if chunks > 1 and pool[at.THREADS] > 1 and not atomic_swap(pool + at.BUSY, 1):
+            _share(pool, step, slots, scratch)
             atomic_swap(pool + at.BUSY, 0)
-        elif call(step[at.FUNCTION], arguments, 0, step[at.ITEMS], scratch):
-            return number + 1
-        step = pairs + 2 * count
+        else:
+            for chunk in range(chunks):
+                if _run_chunk(step, chunk, slots, scratch):
+                    return number + 1
+        step, is_done = _after(step), step[at.CONTINUES] != 0
     return 0
 
 
@@ -115,14 +135,13 @@ def launch(owner: int, given: Words, count: int) -> int:
     Each holder's `address`, an int or a float, fills one slot.
     """
     pool, plan, scratch = words(_as_integer(owner)), words(_as_integer(given[0])), _as_integer(given[1])
-    memory = _allocate(8 * (at.MOST_ARGUMENTS + 1 + _length(given[2])))
+    memory = _allocate(8 * (1 + _length(given[2])))
     if not memory:
         return _no_memory()
-    arguments, result = words(memory), 0
-    slots = arguments + at.MOST_ARGUMENTS
+    slots, result = words(memory), 0
     if _read_slots(pool, given[2], slots):
         thread = _release_gil() if plan[at.RELEASES_GIL] else 0
-        fault = _run(pool, plan, slots, arguments, scratch)
+        fault = _run(pool, plan, slots, scratch)
         if thread:
             _acquire_gil(thread)
         result = _new_integer(fault)
@@ -135,7 +154,12 @@ def work(member: Words) -> int:
     pool, spins = words(member[at.POOL]), _SPINS_BEFORE_SLEEP
     while member[at.RANK]:
         if _has_work(atomic_load(member + at.TICKET)):
-            atomic_add(pool + at.DONE, _take_chunks(pool, member[at.RANK], member[at.SCRATCH]))
+            rank, scratch = member[at.RANK], member[at.SCRATCH]
+            threads = max(pool[at.THREADS], rank + 1)
+            for turn in range(threads):
+                finished = _take_chunks(pool, (rank + turn) % threads, scratch)
+                if finished:
+                    atomic_add(pool + at.DONE, finished)
             spins = 0
         elif spins < _SPINS_BEFORE_SLEEP:
             spins = _relax(spins)
