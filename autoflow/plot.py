@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import io
 import os
+import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,10 @@ Destination = str | os.PathLike[str] | None
 _MOST_POINTS = 4000
 _FEW_POINTS = 25
 """A curve of up to this many points is drawn as it is, with a marker on each."""
+_MOST_CROSSES = 100
+_LEGEND_ROWS, _LEGEND_CHARACTERS = 6, 70
+"""What fits in a legend inside the axes, and across a figure."""
+_AXIS_CHARACTERS = 18
 
 
 def new_figure(width: float, height: float) -> Figure:
@@ -64,10 +69,11 @@ def _numbers(name: object, values: Any) -> np.ndarray:
 def _smoothed(steps: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A centred moving mean over a fortieth of the curve, narrower at the start, where a loss falls fast."""
     finite = np.isfinite(values)
-    steps, values = steps[finite], values[finite]
     centres = np.linspace(0, len(values) - 1, min(len(values), _MOST_POINTS // 2)).round().astype(int)
-    reaches = np.minimum(max(2, len(values) // 80), centres // 2)
-    return steps[centres], np.array([values[c - r : c + r + 1].mean() for c, r in zip(centres, reaches, strict=True)])
+    reaches = np.minimum(max(2, finite.sum() // 80), centres // 2)
+    windows = [slice(centre - reach, centre + reach + 1) for centre, reach in zip(centres, reaches, strict=True)]
+    means = [values[w].mean(where=finite[w]) if finite[c] else np.nan for c, w in zip(centres, windows, strict=True)]
+    return steps[centres], np.array(means)
 
 
 def _thinned(steps: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -82,26 +88,51 @@ def _thinned(steps: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndar
     return steps[kept], values[kept]
 
 
+def _cross_out(ax: Axes, steps: np.ndarray, values: np.ndarray, color: Any) -> None:
+    """Mark NaNs and infinities along the top edge. Left out, they would make a run that diverged look merely short."""
+    (places,) = np.nonzero(~np.isfinite(values))
+    if len(places):
+        _, firsts = np.unique(places * _MOST_CROSSES // len(values), return_index=True)
+        marks = steps[places[firsts]]
+        ax.plot(marks, np.ones(len(marks)), "x", color=color, transform=ax.get_xaxis_transform(), clip_on=False)
+
+
 def draw_curve(ax: Axes, steps: np.ndarray, values: np.ndarray, *, smooth: bool = True, **style: Any) -> Line2D:
     """Draw one curve, and return its main line. A long one is faint under its moving mean."""
     if len(values) <= _FEW_POINTS or not smooth:
-        style.setdefault("marker", "o" if len(values) <= _FEW_POINTS else "")
-        return ax.plot(*_thinned(steps, values), markersize=4, **style)[0]
-    (raw,) = ax.plot(*_thinned(steps, values), alpha=0.25, linewidth=0.8, color=style.get("color"))
-    style["color"] = raw.get_color()
-    return ax.plot(*_smoothed(steps, values), zorder=2.1, **style)[0]
+        marker = "o" if len(values) <= _FEW_POINTS else ""
+        (line,) = ax.plot(*_thinned(steps, values), marker=marker, markersize=4, **style)
+    else:
+        (raw,) = ax.plot(*_thinned(steps, values), alpha=0.25, linewidth=0.8, color=style.pop("color", None))
+        (line,) = ax.plot(*_smoothed(steps, values), zorder=2.1, color=raw.get_color(), **style)
+    _cross_out(ax, steps, values, line.get_color())
+    return line
 
 
-def label_axes(ax: Axes, x: str, y: str, lines: Sequence[Line2D] = ()) -> None:
-    """Name the axes and the lines. Names are shown as they are, dollar signs and leading underscores included."""
+def label_axes(ax: Axes, x: str, y: str) -> None:
+    """Name the axes. Names are shown as they are, dollar signs included."""
     ax.set_xlabel(x, parse_math=False)
-    ax.set_ylabel(y, parse_math=False)
+    ax.set_ylabel(textwrap.fill(y, _AXIS_CHARACTERS), parse_math=False)
     ax.grid(alpha=0.25)
     ax.spines[["top", "right"]].set_visible(False)
-    if lines:
-        legend = ax.legend(lines, [""] * len(lines), frameon=False)
-        for text, line in zip(legend.get_texts(), lines, strict=True):
-            text.set(text=line.get_label(), parse_math=False)
+
+
+def add_legend(ax: Axes, lines: Sequence[Line2D], figure: Figure | None = None) -> None:
+    """Name the lines, leading underscores included. Given a `figure`, a large legend goes in new room at its foot."""
+    names = [textwrap.fill(str(line.get_label()), _LEGEND_CHARACTERS - 10) for line in lines]
+    columns = _LEGEND_CHARACTERS // (5 + max(len(row) for name in names for row in name.split("\n")))
+    if len(names) <= _LEGEND_ROWS and columns > 1:
+        figure = None
+    place: dict[str, Any] = {"loc": "outside lower center", "ncols": columns} if figure else {}
+    legend = (figure or ax).legend(lines, [""] * len(lines), frameon=False, **place)
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=name, parse_math=False)
+    if figure:
+        figure.set_figheight(figure.get_figheight() + legend.get_window_extent().height / figure.dpi)
+
+
+def tick_whole_numbers(ax: Axes) -> None:
+    ax.locator_params("x", integer=True, min_n_ticks=1)
 
 
 def choose_scale(ax: Axes) -> None:
@@ -125,10 +156,13 @@ def loss_curves(curves: Mapping[str, Any], path: Destination = None, ax: Axes | 
     for name, curve in curves.items():
         values = _numbers(name, curve.values() if isinstance(curve, Mapping) else curve)
         points[name] = _numbers(name, curve.keys()) if isinstance(curve, Mapping) else np.arange(len(values)), values
-    ax = ax or new_figure(7, 4.2).subplots()
-    label_axes(ax, "step", "loss", [draw_curve(ax, *points[name], label=str(name)) for name in points])
-    choose_scale(ax)
-    figure: Any = ax.figure.figure  # the whole figure, also for axes in a subfigure
+    axes = ax or new_figure(7, 4.2).subplots()
+    figure: Any = axes.figure.figure  # the whole figure, also for axes in a subfigure
+    add_legend(axes, [draw_curve(axes, *points[name], label=str(name)) for name in points], None if ax else figure)
+    label_axes(axes, "step", "loss")
+    choose_scale(axes)
+    if ax is None:
+        tick_whole_numbers(axes)
     return save(figure, path)
 
 

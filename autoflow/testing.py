@@ -1,4 +1,4 @@
-"""Comparing tensors in tests."""
+"""Assertions about tensors."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 from autoflow.core import dtypes
 from autoflow.core.tensor import Tensor
 from autoflow.ops.creation import tensor
+from autoflow.ops.logic import require
 
 _TOLERANCES = {
     dtypes.float16: (1e-3, 1e-5),
@@ -57,4 +58,13 @@ def assert_close(
         raise AssertionError(msg or f"assert_close: {difference}")
 
 
-__all__ = ["assert_close"]
+def assert_all(condition: Tensor, msg: str, error: type[Exception] = AssertionError) -> None:
+    """Raise `error(msg)` unless every element is true.
+
+    Unlike `assert`, it reads no value, so a compiled step stays one plan. Under `jit` it raises at the next read or
+    at the call's end, and no later op has then written anything.
+    """
+    require(condition, error, msg.replace("{", "{{").replace("}", "}}"))
+
+
+__all__ = ["assert_all", "assert_close"]

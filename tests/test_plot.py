@@ -46,6 +46,16 @@ def test_one_wild_value_does_not_spoil_the_rest_of_the_smoothed_line():
     assert ax.get_yscale() == "log"
 
 
+def test_values_that_are_not_finite_are_marked_and_never_bridged():
+    losses = np.ones(1000)
+    losses[[*range(300, 400), *range(900, 1000)]], losses[650] = np.nan, np.inf
+    (ax,) = af.plot.loss_curves({"train": losses}).axes
+    _, smooth, crosses = ax.lines
+    np.testing.assert_array_equal(np.isfinite(smooth.get_ydata()), np.isfinite(losses))
+    assert list(crosses.get_xdata()) == [*range(300, 400, 10), 650, *range(900, 1000, 10)]
+    assert ax.get_xlim()[1] > 999
+
+
 @pytest.mark.parametrize(
     ("curves", "error"),
     [([1, 2], TypeError), ({}, ValueError), ({"a": [[1, 2]]}, ValueError), ({"a": ["x"]}, TypeError)],

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import math
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -32,10 +33,11 @@ class History:
     """The first group's learning rate at every step."""
 
     def keys(self) -> list[str]:
+        """The names of the columns."""
         return list(self.epochs[0]) if self.epochs else []
 
-    def __contains__(self, name: object) -> bool:
-        return name in self.keys()
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keys())
 
     def __getitem__(self, name: str) -> list[float]:
         if self.epochs and name not in self:

@@ -52,10 +52,10 @@ class Checkpoint:
 
     def restore(self, history: History, columns: Sequence[str]) -> Mapping[str, Any] | None:
         """Go back to the saved epoch, if there is a file. Return the best weights that were kept with it."""
-        found = self.group.broadcast([load(self.path)] if not self.group.rank and self.path.exists() else [])
-        if not found:
+        is_found = not self.group.rank and self.path.exists()
+        if not self.group.broadcast(is_found):
             return None
-        before, (saved,) = copy.deepcopy(self._states()), found
+        before, saved = copy.deepcopy(self._states()), self.group.broadcast(load(self.path) if is_found else None)
         try:
             if not isinstance(saved, dict) or saved.keys() != {*before, "history", "best"}:
                 raise ValueError(f"it is not what fit saves for a run with {', '.join(self.parts)}")
@@ -66,9 +66,6 @@ class Checkpoint:
             self._take_up(before)
             raise ValueError(f"fit: cannot resume from {self.path}: {error}. Delete it, or give another path") from None
         record = saved["history"]
-        history.epochs, history.losses, history.rates = (
-            record["epochs"],
-            record["losses"].tolist(),
-            record["rates"].tolist(),
-        )
+        history.epochs = record["epochs"]
+        history.losses, history.rates = record["losses"].tolist(), record["rates"].tolist()
         return saved["best"]

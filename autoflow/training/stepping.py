@@ -1,63 +1,69 @@
-"""One pass over the data: to train, or to measure."""
+"""One epoch of `fit`: a pass to train, and a pass to measure."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from autoflow.autograd import enable_grad, no_grad
-from autoflow.autograd.dispatch import apply
 from autoflow.compiler.jit import jit
-from autoflow.core.op import composite
 from autoflow.core.tensor import Tensor
-from autoflow.distributed import Group
+from autoflow.distributed import Group, shards
 from autoflow.nn import Module
 from autoflow.nn.utils import clip_grad_norm_
-from autoflow.ops.checks import within
+from autoflow.ops.creation import as_tensor
 from autoflow.optim import LBFGS, Optimizer
-from autoflow.optim.lr_scheduler import LRScheduler
-from autoflow.training.batches import inputs_and_target, shards
+from autoflow.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+from autoflow.testing import assert_all
+from autoflow.training.batches import inputs_and_target
 from autoflow.training.history import History
+from autoflow.training.metrics import VALIDATION, Metric
+from autoflow.training.progress import Progress
 from autoflow.utils.data import DataLoader
-
-Metric = Callable[[Any, Any], Any]
-
-
-def accuracy(output: Tensor, target: Tensor) -> Tensor:
-    """The share of right answers, from a logit for each class along dimension 1, or from one logit for yes or no."""
-    if output.ndim > 1 and output.shape[1] > 1:
-        return (output.argmax(1) == (target.argmax(1) if target.shape == output.shape else target)).float().mean()
-    return ((output > 0) == (target.reshape(output.shape) > 0.5)).float().mean()
 
 
 class _NotFinite(Exception):
     pass
 
 
-@composite(differentiable=False)
-def _require_finite(loss: Tensor) -> None:
-    """Stops a compiled step before it updates anything. Reading the loss there would split its plan in two."""
-    within(loss.isfinite().long(), 1, 2, _NotFinite, "the loss is not finite")
-
-
 @dataclass
 class Trainer:
     model: Module
-    loss: Callable[[Any, Any], Tensor]
+    loss: Metric
     optimizer: Optimizer
     metrics: Mapping[str, Metric]
     clip: float | None
     scheduler: LRScheduler | None
-    """One that moves at every step."""
+    schedule_by: str
     history: History
     group: Group
 
     def __post_init__(self) -> None:
         self.parameters = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
         self.dtype = next(self.model.parameters(), self.parameters[0]).dtype
+        self._frozen = [module for module in self.model.modules() if self.model.training and not module.training]
+
+    def run_epoch(self, train: DataLoader[Any], validation: DataLoader[Any] | None, progress: Progress) -> None:
+        """Train on each batch, measure, and add a row to the History. The model ends in eval mode."""
+        self.model.train()
+        for module in self._frozen:
+            module.training = False
+        row = self._train(train, progress)
+        self.model.eval()
+        self._finish_training()
+        if validation is not None:
+            measured = self._evaluate(validation)
+            progress.validated(measured)
+            row |= {VALIDATION + name: value for name, value in measured.items()}
+        history = self.history
+        history.epochs.append({"epoch": len(history) + 1, "step": len(history.losses), **row, "lr": history.rates[-1]})
+        if isinstance(self.scheduler, ReduceLROnPlateau):
+            self.scheduler.step(row[history.monitor])
+        elif self.scheduler is not None and self.schedule_by == "epoch":
+            self.scheduler.step()
 
     def _forward(self, batch: Any) -> list[Any]:
         """The loss, then each metric."""
@@ -78,14 +84,14 @@ class Trainer:
             scores[0].backward()
         else:
             (scores[0] * weight).backward()
-            scores = np.mean(self.group.gather([float(score) * weight for score in scores]), 0).tolist()
+            scores = np.mean(self.group.gather([float(score) * weight for score in scores]), axis=0).tolist()
         if self.clip is not None:
             clip_grad_norm_(self.parameters, self.clip)
         return scores
 
     def _step(self, batch: Any, weight: float) -> list[Any]:
         scores = self._differentiate(batch, weight)
-        apply(_require_finite, scores[:1])
+        assert_all(as_tensor(scores[0]).isfinite(), "the loss is not finite", _NotFinite)
         if isinstance(self.optimizer, LBFGS):
             self.optimizer.step(lambda: self._differentiate(batch, weight)[0])
         else:
@@ -95,14 +101,14 @@ class Trainer:
     def _means(self, rows: list[Any], sizes: list[float]) -> dict[str, float]:
         if not rows:
             raise ValueError("fit: the data gave no batches: it is empty, or smaller than a batch that it drops")
-        parts = self.group.gather((np.multiply(np.transpose(rows), sizes).sum(1), sum(sizes)))
-        means = np.sum([totals for totals, _ in parts], 0) / sum(count for _, count in parts)
-        return dict(zip(("loss", *self.metrics), means.tolist(), strict=True))
+        own = np.multiply(np.transpose(rows), sizes).sum(axis=1)
+        *totals, count = np.sum(self.group.gather([*own, sum(sizes)]), axis=0)
+        return {name: float(total / count) for name, total in zip(("loss", *self.metrics), totals, strict=True)}
 
     @enable_grad
-    def train(self, loader: DataLoader[Any], progress: Callable[[], object]) -> dict[str, float]:
+    def _train(self, loader: DataLoader[Any], progress: Progress) -> dict[str, float]:
         step, rows, sizes = jit(self._step), [], []
-        for batch, size, weight in shards(loader, self.group):
+        for batch, size, weight in shards(loader):
             try:
                 rows.append([float(score) for score in step(batch, weight)])
             except _NotFinite:
@@ -110,12 +116,12 @@ class Trainer:
             sizes.append(size)
             self.history.losses.append(rows[-1][0])
             self.history.rates.append(float(self.optimizer.param_groups[0]["lr"]))
-            if self.scheduler is not None:
+            if self.scheduler is not None and self.schedule_by == "step":
                 self.scheduler.step()
-            progress()
+            progress.step()
         return self._means(rows, sizes)
 
-    def finish_epoch(self) -> None:
+    def _finish_training(self) -> None:
         """Check that the weights are fit to keep, and give all ranks the buffers of rank 0."""
         if not all(parameter.isfinite().all() for parameter in self.parameters):
             raise self._divergence(f"the weights are not finite after step {len(self.history.losses)}")
@@ -129,9 +135,9 @@ class Trainer:
         return FloatingPointError(f"fit: {problem}, in epoch {len(self.history) + 1}: {advice}")
 
     @no_grad
-    def evaluate(self, loader: DataLoader[Any]) -> dict[str, float]:
+    def _evaluate(self, loader: DataLoader[Any]) -> dict[str, float]:
         forward, rows, sizes = jit(self._forward), [], []
-        for batch, size, _ in shards(loader, self.group):
+        for batch, size, _ in shards(loader):
             rows.append([float(score) for score in forward(batch)])
             sizes.append(size)
         return self._means(rows, sizes)

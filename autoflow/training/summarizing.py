@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from autoflow.core import dtypes
 from autoflow.core.op import Call, Op
 from autoflow.core.state import local
 from autoflow.core.tensor import Proxy, Tensor
+from autoflow.func.containers import leaves
 from autoflow.nn import Module
 from autoflow.ops.random import get_rng_state, set_rng_state
 from autoflow.training.batches import converted
@@ -42,9 +43,14 @@ class Layer:
     name: str
     kind: str
     depth: int
-    parameters: int
+    parameters: int = 0
     shapes: str = ""
     flops: int = 0
+
+
+def _cells(layer: Layer) -> list[str]:
+    indent = "  " * (layer.depth - 1)
+    return [indent + layer.name, layer.kind, layer.shapes, f"{layer.parameters:,}", f"{layer.flops:,}"]
 
 
 @dataclass(repr=False)
@@ -57,28 +63,12 @@ class Summary:
     flops: int
 
     def __str__(self) -> str:
-        whole, *parts = (
-            [
-                "  " * max(0, layer.depth - 1) + layer.name,
-                layer.kind,
-                layer.shapes,
-                f"{layer.parameters:,}",
-                f"{layer.flops:,}",
-            ]
-            for layer in self.layers
-        )
+        whole, *parts = map(_cells, self.layers)
         text = table(["layer", "type", "output", "parameters", "FLOPs"], parts, ["total", *whole[1:]], "<<<>>")
         return text if self.trainable == self.parameters else f"{text}\n{self.trainable:,} parameters are trainable."
 
     def __repr__(self) -> str:
         return f"Summary(parameters={self.parameters:,}, trainable={self.trainable:,}, flops={self.flops:,})"
-
-
-def _shapes(value: Any) -> str:
-    if isinstance(value, Tensor):
-        return str(tuple(value.shape))
-    parts = value.values() if isinstance(value, Mapping) else value if isinstance(value, tuple | list) else ()
-    return ", ".join(filter(None, map(_shapes, parts)))
 
 
 class _Watcher:
@@ -89,12 +79,13 @@ class _Watcher:
         self.open: list[Layer] = []
 
     def enter(self, name: str, module: Module, *_: Any) -> None:
-        count = sum(parameter.numel() for parameter in module.parameters())
-        self.open.append(Layer(name, type(module).__name__, len(self.open), count))
+        self.open.append(Layer(name, type(module).__name__, len(self.open)))
         self.layers.append(self.open[-1])
 
     def leave(self, module: Module, inputs: Any, output: Any) -> None:
-        self.open.pop().shapes = _shapes(output)
+        layer = self.open.pop()
+        layer.shapes = ", ".join(str(tuple(leaf.shape)) for leaf in leaves(output) if isinstance(leaf, Tensor))
+        layer.parameters = sum(parameter.numel() for parameter in module.parameters())  # a lazy layer has them only now
 
     def intercept(self, op: Op, operands: Sequence[Any], params: tuple[Any, ...]) -> None:
         may_multiply = op.definition is not None or op.name in _MULTIPLY_ADDS

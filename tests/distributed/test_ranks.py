@@ -111,6 +111,25 @@ def test_only_rank_0_writes_and_a_job_resumes_exactly(launch, tmp_path):
     assert [sorted(os.listdir(tmp_path / rank)) for rank in "01"] == [["run", "run.csv"], []]
 
 
+def test_shards_cover_each_batch_and_every_rank_augments_anew_in_each_epoch(launch):
+    code = """
+        import random
+
+        class Noisy(af.utils.data.Dataset):
+            def __getitem__(self, index):
+                return index, random.random()
+
+        loader = af.utils.data.DataLoader(Noisy(), 5, sampler=range(8))
+        epochs = [list(af.distributed.shards(loader)) for _ in range(2)]
+        noise = [epoch[0].batch[1][0].item() for epoch in epochs]
+        report([(batch[0].tolist(), samples, weight) for batch, samples, weight in epochs[0]], noise)
+    """
+    ((first, second),) = reports(launch(code))
+    assert first[1] == [[[0, 2, 4], 3, 1.2], [[5, 6, 7], 1.5, 1]]
+    assert second[1] == [[[1, 3], 2, 0.8], [[5, 6, 7], 1.5, 1]]
+    assert len({*first[2], *second[2]}) == 4
+
+
 def test_a_gradient_that_only_some_ranks_have_and_the_shared_cores(launch):
     code = """
         af.distributed.synchronize(model, optimizer)

@@ -1,10 +1,13 @@
 """`fit` does what a plain loop would, stops when it should, and resumes exactly."""
 
+import ast
 import csv
 import itertools
+import re
 import signal
 import sys
 import types
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -106,6 +109,42 @@ def test_accuracy_of_one_logit():
     assert history["accuracy"] == pytest.approx([np.mean((X[:, 0] > 0) == (X[:, 0] > 1))])
 
 
+def test_accuracy_of_probabilities_and_of_labels_in_a_column():
+    model = nn.Sequential(nn.Linear(4, 1), nn.Sigmoid())
+    model[0].load_state_dict({"weight": af.tensor([[1.0, 0, 0, 0]]), "bias": af.zeros(1)})
+    history = run(model, (X, 1.0 * (X[:, :1] > 0)), None, nn.BCELoss(), 0, epochs=1, metrics={"hits": "accuracy"})
+    assert history["hits"] == [1]
+
+    def loss(output, target):
+        return nn.functional.cross_entropy(output, target.flatten())
+
+    flat, column = (run(None, (X, y), None, loss, metrics="accuracy")["accuracy"] for y in (Y, Y[:, None]))
+    assert column == flat
+
+
+def test_nested_targets_take_the_models_dtype():
+    samples = [(x, (x[:3], {"again": x[1:]})) for x in X]
+
+    def loss(output, target):
+        assert target[0].dtype is target[1]["again"].dtype is af.float32
+        return output.sum()
+
+    assert list(run(None, samples, None, loss, epochs=1)) == ["epoch", "step", "loss", "lr"]
+
+
+def test_fit_stands_on_public_names():
+    public = (af, af.autograd, af.distributed, af.testing, nn, nn.functional, nn.utils, af.optim, lr_scheduler, data)
+    members = {id(member) for module in public for member in vars(module).values()}
+    for name in ("batches", "fitting", "metrics", "progress", "resuming", "stepping"):
+        module = getattr(af.training, name)
+        for node in ast.walk(ast.parse(Path(module.__file__).read_text("utf-8"))):
+            if isinstance(node, ast.ImportFrom) and re.match(r"autoflow\.(?!training)", node.module):
+                assert all(id(getattr(module, alias.name)) in members for alias in node.names), ast.unparse(node)
+            assert not (
+                isinstance(node, ast.Attribute) and re.fullmatch(r"(?!self\._).*\._[a-z]\w*", ast.unparse(node))
+            )
+
+
 def test_early_stopping_ends_with_the_best_weights():
     model, snapshots = network(), []
     scores = itertools.chain.from_iterable([0.0, score] for score in [1, 3, 5, 5, 2, 4, 9])
@@ -123,6 +162,9 @@ def test_a_plateau_scheduler_follows_the_monitored_value():
     scheduler = lr_scheduler.ReduceLROnPlateau(optimizer, patience=100)
     history = af.fit(model, nn.CrossEntropyLoss(), optimizer, TRAIN, VALIDATION, epochs=2, scheduler=scheduler)
     assert scheduler.best == min(history["validation_loss"])
+    options = {"scheduler": scheduler, "metrics": "accuracy", "monitor": "accuracy"}
+    with pytest.raises(ValueError, match="give the scheduler mode='max'"):
+        af.fit(model, nn.CrossEntropyLoss(), optimizer, TRAIN, epochs=1, **options)
 
 
 def test_a_callback_stops_the_run_only_by_returning_true():
@@ -218,6 +260,9 @@ def test_the_bar_shows_only_when_asked_or_on_a_terminal(capsys):
         ({"validation": (X[:0], Y[:0])}, ValueError, "no samples"),
         ({"train": data.TensorDataset(af.tensor(X))}, TypeError, "each sample"),
         ({"train": data.DataLoader(range(3), 2)}, ValueError, "the DataLoader has 2"),
+        ({"train": data.DataLoader(range(3), 16), "shuffle": True}, ValueError, "the DataLoader has False"),
+        ({"train": {"x": X, "y": Y}}, TypeError, "got a dict"),
+        ({"train": torch.utils.data.DataLoader(range(3))}, TypeError, "got a torch.utils"),
         ({"loss": nn.CrossEntropyLoss}, ValueError, "not a function"),
         ({"metrics": ["f1"]}, ValueError, "not a metric"),
         ({"metrics": {"loss": max}}, ValueError, "cannot be named"),
@@ -253,15 +298,33 @@ def test_the_plot_has_both_losses_the_best_epoch_and_panels(tmp_path):
 def test_runs_with_different_columns_are_compared():
     figure = af.compare_runs({"a": run(metrics=["accuracy"], epochs=1), "b": run(validation=None, epochs=1)})
     names = [text.get_text() for text in figure.axes[0].get_legend().get_texts()]
-    assert names == ["a train", "a validation", "a best: epoch 1", "b train", "b best: epoch 1"]
+    assert names == ["a", "b", "validation", "best epoch"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_many_runs_with_long_names_leave_room_for_the_curves():
+    history = run(epochs=1, metrics={"a long name in $, " * 5: "accuracy"})
+    figure = af.compare_runs({f"run {number} costs $1 or $2, " * 6: history for number in range(12)})
+    figure.draw_without_rendering()
+    (legend,), (losses, metric, _) = figure.legends, figure.axes
+    assert len({str(line.get_color()) for line in legend.legend_handles[:12]}) == 12
+    assert losses.bbox.width > figure.bbox.width / 2 and losses.bbox.height > 2 * figure.dpi
+    assert figure.bbox.containsx(legend.get_window_extent().x0)
+    assert metric.yaxis.label.get_window_extent().height <= metric.bbox.height
 
 
 def test_a_live_curve_is_shown_once_and_then_updated(monkeypatch):
     shown = []
-    handle = types.SimpleNamespace(
-        display=lambda bundle, raw: shown.append(("display", bundle["image/png"][:4])),
-        update=lambda bundle, raw: shown.append(("update", bundle["image/png"][:4])),
-    )
-    monkeypatch.setitem(sys.modules, "IPython.display", types.SimpleNamespace(DisplayHandle=lambda: handle))
-    run(epochs=2, callbacks=[af.LiveCurve()])
-    assert shown == [("display", b"\x89PNG"), ("update", b"\x89PNG")]
+
+    def display(bundle, raw, display_id):
+        shown.append(("display", bundle["image/png"][:4]))
+        return types.SimpleNamespace(update=lambda bundle, raw: shown.append(("update", bundle["image/png"][:4])))
+
+    with pytest.raises(RuntimeError, match="no notebook"):
+        af.LiveCurve()
+    monkeypatch.setitem(sys.modules, "ipykernel", types.SimpleNamespace())
+    monkeypatch.setitem(sys.modules, "IPython.display", types.SimpleNamespace(display=display))
+    live = af.LiveCurve()
+    for _ in range(2):
+        run(epochs=2, callbacks=[live], progress=False)
+    assert shown == [("display", b"\x89PNG"), ("update", b"\x89PNG")] * 2

@@ -40,6 +40,10 @@ def test_summary_counts_the_products_inside_attention_and_recurrence():
     assert af.summary(nn.LSTM(8, 3), x).flops == 2 * 10 * 4 * 3 * (8 + 3)
 
 
+def test_summary_counts_the_parameters_of_lazy_layers():
+    assert af.summary(nn.Sequential(nn.LazyLinear(2)), af.ones(3, 4), show=False).parameters == 10
+
+
 def test_summary_leaves_the_model_as_it_was_even_after_an_error():
     model = convolutional(nn)
     model[1][1].eval()
