@@ -78,7 +78,7 @@ def _count(desc: TensorDesc) -> int:
 
 
 def _as_elements(desc: TensorDesc, memory: Any) -> np.ndarray:
-    needed, raw = _count(desc) * desc.precision.dtype.itemsize, bytes_of(memory)
+    needed, raw = _count(desc) * desc.precision.dtype.itemsize, bytes_of("Blob", memory)
     if raw.size != needed:
         raise ValueError(f"Blob: {desc.precision.name}{list(desc.dims)} takes {needed} bytes, got {raw.size}")
     return raw.view(desc.precision.dtype.numpy)

@@ -58,8 +58,8 @@ def tobytes(self: Tensor) -> bytes:
 
 def from_bytes(data: Any, dtype: DType, shape: Sequence[int]) -> Tensor:
     """A copy of the tensor that `tobytes` gave as `data`, which may be any contiguous buffer."""
-    dtype, shape, raw = dtypes.checked(dtype, "from_bytes"), checked_shape("from_bytes", shape), bytes_of(data)
-    needed = math.prod(shape) * dtype.itemsize
+    dtype, shape = dtypes.checked(dtype, "from_bytes"), checked_shape("from_bytes", shape)
+    raw, needed = bytes_of("from_bytes", data), math.prod(shape) * dtype.itemsize
     if raw.size < needed or (raw.size > needed and dtype is not dtypes.string):
         raise ValueError(f"from_bytes: a {dtype.name}{list(shape)} needs {needed} bytes, got {raw.size}")
     if dtype is dtypes.string:
@@ -72,12 +72,17 @@ def checked_shape(op: str, sizes: Sequence[int]) -> Shape:
     shape = tuple(map(operator.index, sizes))
     if min(shape, default=0) < 0 or len(shape) > MOST_DIMENSIONS:
         raise ValueError(f"{op}: no tensor has shape {shape}: use at most {MOST_DIMENSIONS} sizes, none negative")
+    if math.prod(filter(None, shape)) >= 2**59:  # even with no elements, its strides in bytes must fit 64 bits
+        raise ValueError(f"{op}: no tensor has shape {shape}: the sizes are too large")
     return shape
 
 
-def bytes_of(memory: Any) -> np.ndarray:
+def bytes_of(op: str, memory: Any) -> np.ndarray:
     """A contiguous buffer as an array of bytes that shares it."""
-    return np.frombuffer(memory, np.uint8)
+    try:
+        return np.frombuffer(memory, np.uint8)
+    except (TypeError, ValueError, BufferError) as error:
+        raise type(error)(f"{op}: {error}: give bytes, or an array from numpy.ascontiguousarray()") from None
 
 
 def _varint(number: int) -> bytes:

@@ -35,8 +35,8 @@ def _size_of(batch: Any) -> int:
 
 
 def _random_states() -> list[int]:
-    _, key, position, *_ = np.random.get_state()
-    return [*get_rng_state().tolist(), *random.getstate()[1], *np.ravel(key).tolist(), int(position)]
+    numpy: Any = np.random.get_state()
+    return [*get_rng_state().tolist(), *random.getstate()[1], *numpy[1].tolist(), numpy[2]]
 
 
 def shards(loader: DataLoader[Any]) -> Iterator[Shard]:

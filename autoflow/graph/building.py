@@ -5,33 +5,23 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-import operator
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from autoflow.autograd.dispatch import as_operand, call_for
 from autoflow.autograd.node import view_calls
-from autoflow.core import arrays, dtypes
+from autoflow.core import arrays
 from autoflow.core.errors import ClosedError
 from autoflow.core.op import Call, Op
 from autoflow.core.sizes import Unknown
 from autoflow.core.spec import NUMBERS, Role, Spec, dense_strides, strided
 from autoflow.core.state import local
 from autoflow.core.tensor import Origin, Proxy, Tensor
-from autoflow.graph.operation import (
-    CONSTANT,
-    IDENTITY,
-    SIZE,
-    UPDATED,
-    VARIABLE,
-    Operation,
-    Output,
-    Port,
-    rebuilt,
-    references,
-)
+from autoflow.func.containers import mapped
+from autoflow.graph.operation import CONSTANT, IDENTITY, SIZE, UPDATED, VARIABLE, Operation, Output, Port, references
 from autoflow.graph.ranks import certain, infer_for_any_rank, ranked
+from autoflow.graph.size_rules import dtype_of_size
 from autoflow.nn.parameter import Parameter
 from autoflow.ops import writing
 from autoflow.ops.random import GeneratorState
@@ -127,16 +117,6 @@ class Builder:
         """The operations that have been added since there were `count`."""
         return list(itertools.islice(reversed(self.operations.values()), len(self.operations) - count))[::-1]
 
-    def expand(
-        self, operation: Operation, params: tuple[Any, ...] | None = None
-    ) -> tuple[list[Output], list[Operation]]:
-        """In a sketch: a composite's results as its definition computes them, and the operations that do so."""
-        op, count = operation.call.op, len(self.operations)
-        assert op.definition is not None
-        settings = op.settings(operation.call.params if params is None else params)
-        results = as_list(op.definition(*map(as_argument, operation.operands), **settings))
-        return [self.as_output(result, op) for result in results], self.since(count)
-
     def has(self, operation: Operation) -> bool:
         return self.operations.get(operation.name) is operation
 
@@ -214,7 +194,9 @@ class Builder:
     def as_output(self, value: Any, op: object) -> Output:
         """`lift`, with a constant for a number too."""
         lifted = self.lift(value, op)
-        return lifted if isinstance(lifted, Output) else self.create(IDENTITY, (lifted,), (), _weak(lifted)).output()
+        if isinstance(lifted, Output):
+            return lifted
+        return self.create(IDENTITY, (lifted,), (), Spec((), lifted.dtype, (), Role.WEAK)).output()
 
     def port_of(self, output: Tensor) -> Port:
         """What an Output stands for now. A view whose base has been written is first taken again."""
@@ -244,7 +226,9 @@ class Builder:
             try:
                 yield
             except RuntimeError as error:
-                raise BuildError(str(error)) if type(error) is RuntimeError else error from None
+                if type(error) is not RuntimeError:
+                    raise
+                raise BuildError(str(error)) from None
             finally:
                 state.interceptor = outer
 
@@ -259,21 +243,15 @@ class Builder:
                 result = call()
             finally:
                 self._writes = outer
-            count = len(self.operations)
-            if effects := self._effects[pending:]:
-                result = self._after(result, effects)
-            if len(self.operations) > count:
-                del self._effects[pending:]
-            return result
+            effects = self._effects[pending:]
 
-    def _after(self, result: Any, effects: Sequence[Operation]) -> Any:
-        if isinstance(result, Output):
-            return self.create(IDENTITY, (result,), (), result._spec, after=effects).output()
-        if isinstance(result, dict):
-            return {key: self._after(part, effects) for key, part in result.items()}
-        if isinstance(result, tuple | list):
-            return rebuilt(result, [self._after(part, effects) for part in result])
-        return result
+            def after_effects(leaf: Any) -> Any:
+                if not isinstance(leaf, Output):
+                    return leaf
+                del self._effects[pending:]
+                return self.create(IDENTITY, (leaf,), (), leaf._spec, after=effects).output()
+
+            return mapped(after_effects, result) if effects else result
 
     def add(self, op: Op, operands: Sequence[Any], params: tuple[Any, ...]) -> Any:
         """Add the operation for an op, and return its Outputs in the form in which the op returns tensors."""
@@ -287,8 +265,9 @@ class Builder:
                 for i, operand in enumerate(operands)
             ]
             outputs = self._infer(op, lifted, params)
-            # Outside a Module, an update belongs to the next result, as batch_norm's do.
-            after, self._effects = (self._effects, []) if outputs and self._writes is None else ([], self._effects)
+            after: list[Operation] = []
+            if outputs and self._writes is None:  # outside a Module, updates go with the next result
+                after, self._effects = self._effects, []
             operation = self.create(op, lifted, params, outputs, after=after)
             operation.call.writes = tuple(sorted(writes))
             operation.passes_gradient &= local.state.grad_enabled
@@ -339,15 +318,3 @@ class Builder:
             raise ValueError(f"write: cannot change the variable {base.op.name} in place: use graph.assign()")
         values = self.lift(source.to(target.dtype), "write").expand(target.shape)
         base._port = self.port_of(writing.overwritten(base, view_calls(target._origin), values))
-
-
-def _weak(number: Tensor) -> Spec:
-    return Spec((), number.dtype, (), Role.WEAK)
-
-
-def dtype_of_size(size: object) -> dtypes.DType:
-    """Arithmetic on sizes gives a float once it divides, or meets a float."""
-    if not isinstance(size, Unknown):
-        return dtypes.float64 if isinstance(size, float) else dtypes.int64
-    is_float = size.function is operator.truediv or dtypes.float64 in map(dtype_of_size, size.arguments)
-    return dtypes.float64 if is_float else dtypes.int64

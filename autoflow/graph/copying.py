@@ -71,9 +71,8 @@ def to_graph(self: GraphNode) -> Graph:
 
     def source(op: Any, spec: Spec, value: Tensor | None) -> Any:
         if value is None:
-            return builder.create(
-                PLACEHOLDER, (), (), Spec(spec.shape, spec.dtype, spec.strides, max(spec.role, Role.WEAK))
-            ).output()
+            declared = Spec(spec.shape, spec.dtype, spec.strides, max(spec.role, Role.WEAK))
+            return builder.create(PLACEHOLDER, (), (), declared).output()
         return value if spec.role == Role.NUMBER else builder.with_value(op, value).output()
 
     for node in reversed(Route([self], _Everything()).steps):

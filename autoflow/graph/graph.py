@@ -19,6 +19,15 @@ from autoflow.graph.ranks import declared, disagree
 from autoflow.ops.creation import as_tensor
 
 
+def as_value(value: Any, dtype: DType) -> Tensor:
+    """A tensor keeps its dtype. Other numbers take the one given, unless that would cut them."""
+    tensor = as_tensor(value)
+    if isinstance(value, Tensor) or dtypes.string in (dtype, tensor.dtype):
+        return tensor
+    converted = as_tensor(value, dtype)
+    return converted if dtype.is_floating_point or converted.tolist() == tensor.tolist() else tensor
+
+
 def _outputs(role: str, given: Any) -> list[Any]:
     outputs = [given] if isinstance(given, Tensor) else list(given)
     if role != "dx" and not all(isinstance(output, Output) for output in outputs):
@@ -74,9 +83,7 @@ class Graph:
         if not isinstance(variable, Output) or variable.op.call.op is not VARIABLE:
             raise ValueError(f"assign: {variable!r} is not a variable: make one with variable() or variable_of()")
         with self._builder.transaction():
-            source = self._builder.lift(
-                as_tensor(value, None if isinstance(value, Tensor) else variable.dtype), "assign"
-            )
+            source = self._builder.lift(as_value(value, variable.dtype), "assign")
             if disagree(source._spec, variable._spec):
                 raise ValueError(f"assign: {variable.op.name} is {variable._spec} and cannot hold a {source._spec}")
             return self._builder.create(ASSIGN, (variable, source), (), variable._spec, name).output()
@@ -146,7 +153,7 @@ class Graph:
 
     def to_graph_def(self) -> bytes:
         """The graph as a GraphDef that TensorFlow runs, with the same names. Variables keep their initial values."""
-        from autoflow.graph.tensorflow.writing import to_graph_def
+        from autoflow.graph.tensorflow.export import to_graph_def
 
         self._builder.require_open("to_graph_def")
         return to_graph_def(self._builder)

@@ -72,17 +72,13 @@ def references(setting: Any) -> Iterator[Port | Static]:
             yield from references(part)
 
 
-def rebuilt(model: Sequence[Any], parts: list[Any]) -> Any:
-    """A list, tuple or named tuple like `model`."""
-    return type(model)(*parts) if hasattr(model, "_fields") else type(model)(parts)  # type: ignore[call-arg]
-
-
 def substituted(setting: Any, replace: Callable[[Port | Static | Unknown], Any]) -> Any:
     """Settings or operands, with something else in place of each port, static and unknown size."""
     if isinstance(setting, Port | Static | Unknown):
         return replace(setting)
     if isinstance(setting, tuple):
-        return rebuilt(setting, [substituted(part, replace) for part in setting])
+        parts = [substituted(part, replace) for part in setting]
+        return getattr(setting, "_make", type(setting))(parts)  # a named tuple keeps its type
     return setting
 
 

@@ -104,7 +104,8 @@ class Schedule:
                     tensors[position] = arrays.copy_of(arrays.peek(inputs[position]))
             fed = {port: _with_role(value, port.spec) for port, value in zip(self.feeds, tensors, strict=False)}
             replay = _Replay(fed, dict(zip(self.variables, tensors[len(fed) :], strict=True)))
-            calls, latest = local.state.recording.entries, {}  # type: ignore[union-attr]
+            calls = local.state.recording.entries  # type: ignore[union-attr]
+            latest: dict[Operation, list[str]] = {}  # the owners of the calls behind each operation's result
             for operation in self.operations:
                 with computing_now() if operation in self.early else contextlib.nullcontext():
                     replay.run(operation)
@@ -116,7 +117,7 @@ class Schedule:
                     latest[source].append(operation.name)
             results = [replay.values[port] for port in self.fetches]
             results += [replay.updates[variable].contiguous() for variable in self.changed]
-            return [result.to(result.dtype) for result in results]
+            return [result.to(result.dtype) for result in results]  # a Python number gets memory
 
         call = trace(_RUN, (), [tensor._spec for tensor in inputs], run)
         assert not call.writes, "a composite overwrites an operand that its `writes` does not name"

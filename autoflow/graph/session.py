@@ -21,7 +21,7 @@ from autoflow.core.errors import ClosedError
 from autoflow.core.state import local, settle
 from autoflow.core.tensor import Proxy, Tensor, wrap
 from autoflow.graph import copying
-from autoflow.graph.graph import Graph
+from autoflow.graph.graph import Graph, as_value
 from autoflow.graph.operation import Operation, Output, Port
 from autoflow.graph.ranks import disagree
 from autoflow.graph.replay import Schedule, Traced
@@ -91,21 +91,22 @@ class Session:
     def _find(self, op: str, where: Where) -> Port:
         self._require_open(op)
         builder = self.graph._builder
+        if isinstance(where, Output):
+            return builder.port_of(where)
         if isinstance(where, str):
             name, colon, suffix = where.partition(":")
             name, number = (name, int(suffix)) if colon and suffix.isdecimal() else (where, 0)
-        elif isinstance(where, Output):
-            return builder.port_of(where)
         elif isinstance(where, Operation):
             name, number = where.name, 0
-        elif isinstance(where, tuple) and len(where) == 2:
+        elif isinstance(where, tuple) and len(where) == 2 and isinstance(where[1], int | np.integer):
             name, number = where
         else:
             raise TypeError(f"{op}: expected an Output, a name or (name, index), got {where!r:.80}")
         operation = builder.operations.get(name)
         if operation is None or (isinstance(where, Operation) and operation is not where):
             raise ValueError(f"{op}: the graph has no operation named {name!r}: graph.operations() lists them")
-        if not 0 <= number < operation.num_outputs and (number or op != "add_target"):
+        is_bare_target = op == "add_target" and not number  # which needs no outputs
+        if not 0 <= number < operation.num_outputs and not is_bare_target:
             raise ValueError(f"{op}: {name!r} has {operation.num_outputs} output(s), so there is no output {number}")
         return Port(operation, number)
 
@@ -202,12 +203,14 @@ def _execute(traced: Traced, inputs: Sequence[Tensor], steps: list[Step] | None)
     try:
         execute(traced.call, holders, state, False)
     except Exception as error:
-        for names in traced.owners[getattr(error, "position", len(traced.owners)) :][:1]:
-            error.add_note(f"raised by the operation {names[0]!r}")
+        if (position := getattr(error, "position", len(traced.owners))) < len(traced.owners):
+            error.add_note(f"raised by the operation {traced.owners[position][0]!r}")
         raise
     finally:
         state.recording, state.profile = recording, profile
     if steps is not None:
+        if profile is not None:
+            profile += timings
         for timing in timings:
             covered = (name for i in sorted(timing.positions) if i < len(traced.owners) for name in traced.owners[i])
             steps.append(Step(timing.name, timing.start, timing.seconds, tuple(dict.fromkeys(covered))))
@@ -215,14 +218,12 @@ def _execute(traced: Traced, inputs: Sequence[Tensor], steps: list[Step] | None)
 
 
 def _as_feed(value: Any, dtype: dtypes.DType) -> Tensor:
-    """Arrays and tensors keep their dtype. Python's numbers take the placeholder's, unless that would cut them."""
+    """Arrays and Blobs keep their dtype, as tensors do: they are read in place."""
     if isinstance(value, Proxy):
         raise TypeError(f"feed: {value!r} has no value: give a tensor, an array or a Blob")
-    tensor = value.tensor() if isinstance(value, Blob) else as_tensor(value)
-    if isinstance(value, Tensor | np.ndarray | np.generic | Blob) or dtypes.string in (dtype, tensor.dtype):
-        return tensor
-    converted = as_tensor(value, dtype)
-    return converted if dtype.is_floating_point or converted.tolist() == tensor.tolist() else tensor
+    if isinstance(value, np.ndarray | np.generic):
+        return as_tensor(value)
+    return value.tensor() if isinstance(value, Blob) else as_value(value, dtype)
 
 
 class Runner:

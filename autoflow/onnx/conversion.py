@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from autoflow.core import arrays, dtypes
 from autoflow.core.sizes import Unknown
 from autoflow.core.spec import NUMBERS
-from autoflow.graph.building import Builder
-from autoflow.graph.operation import SIZE, Operation, Port, needed, substituted
+from autoflow.graph.building import Builder, as_argument, as_list
+from autoflow.graph.operation import SIZE, Operation, Port, dimension, needed, substituted
+from autoflow.graph.size_rules import BRANCHLESS, dtype_of_size
 from autoflow.onnx import formulas, table
 from autoflow.onnx.writer import Value, Writer
 from autoflow.ops.elementwise import predicate
+
+_ON_SIZES: dict[Any, Callable[..., Value]] = {max: Value.maximum, min: Value.minimum, int: lambda size: size}
+"""The functions of sizes that are not operators. Their arguments come in the result's dtype."""
 
 
 class Converter:
@@ -29,9 +33,8 @@ class Converter:
     def convert(self, ports: Sequence[Port]) -> list[Value]:
         for operation in needed(ports, fed=self._values):
             results = self._results(operation)
-            for port, result in zip(
-                operation.results, [results] if isinstance(results, Value) else results, strict=True
-            ):
+            listed = [results] if isinstance(results, Value) else results
+            for port, result in zip(operation.results, listed, strict=True):
                 self._values[port] = replace(result.to(port.spec.dtype), shape=port.spec.shape)
         return [self._values[port] for port in ports]
 
@@ -50,14 +53,14 @@ class Converter:
         return self._writer.number(operand, NUMBERS[type(operand)].dtype) if type(operand) in NUMBERS else operand
 
     def _size(self, size: Unknown) -> Value:
-        if isinstance(size.arguments[0], Port):
+        function, dtype = size.function, dtype_of_size(size)
+        if function is dimension:
             return table.dimension(self._values[size.arguments[0]], size.arguments[1])
-        if rule := formulas.SIZES.get(size.function.__name__):
-            return rule(*map(self._operand, size.arguments))
-        arguments = substituted(size.arguments, self._operand)
-        if any(isinstance(part, float) or getattr(part, "dtype", None) is dtypes.float64 for part in arguments):
-            arguments = [part.to(dtypes.float64) if isinstance(part, Value) else part for part in arguments]
-        return size.function(*arguments)
+        if function in BRANCHLESS:
+            return self._operand(BRANCHLESS[function](*size.arguments)).to(dtype)
+        if function in _ON_SIZES:
+            return _ON_SIZES[function](*(self._operand(part).to(dtype) for part in size.arguments))
+        return self._operand(function(*substituted(size.arguments, lambda part: self._operand(part).to(dtype))))
 
     def _results(self, operation: Operation) -> Any:
         call = operation.call
@@ -72,9 +75,10 @@ class Converter:
         if call.op.definition is None:
             raise self._refusal(operation, "has no mapping to ONNX: compute it in other ops, or outside the model")
         self._within.append(call.op.name)
-        with self._builder.sketch():
-            outputs, _ = self._builder.expand(operation)
-            results = self.convert([self._builder.port_of(output) for output in outputs])
+        builder = self._builder
+        with builder.sketch():
+            outputs = call.op.definition(*map(as_argument, operation.operands), **call.op.settings(call.params))
+            results = self.convert([builder.port_of(builder.as_output(x, call.op)) for x in as_list(outputs)])
         self._within.pop()
         return results
 

@@ -12,8 +12,8 @@ from autoflow.checkpoint.atomic import File, replacing
 from autoflow.core import dtypes
 from autoflow.core.sizes import axis_of, known
 from autoflow.core.tensor import Tensor
+from autoflow.func.containers import mapped
 from autoflow.graph.graph import Graph
-from autoflow.graph.operation import rebuilt
 from autoflow.nn.module import Module
 from autoflow.onnx.conversion import Converter
 from autoflow.onnx.writer import Node, Writer
@@ -22,19 +22,21 @@ Axes = Mapping[int, str] | Sequence[int]
 _OPSETS = range(18, 24)
 
 
-def _mapped(function: Callable[[Tensor], Any], value: Any) -> Any:
-    """Nested tuples, lists and dicts, with a function applied to each tensor."""
-    if isinstance(value, Mapping):
-        return {key: _mapped(function, part) for key, part in value.items()}
-    if isinstance(value, tuple | list):
-        return rebuilt(value, [_mapped(function, part) for part in value])
-    return function(value) if isinstance(value, Tensor) else value
+def _on_tensors(function: Callable[[Tensor], Any], nest: Any) -> Any:
+    """Any mapping counts as a container, or the tensors in a tokenizer's result would be fixed in silence."""
+
+    def visit(leaf: Any) -> Any:
+        if isinstance(leaf, Mapping):
+            return mapped(visit, dict(leaf))
+        return function(leaf) if isinstance(leaf, Tensor) else leaf
+
+    return mapped(visit, nest)
 
 
 def _named(role: str, value: Any, names: Sequence[str] | None) -> dict[str, Tensor]:
     """The tensors in a nested value, under the names given and then under default ones."""
     tensors: list[Tensor] = []
-    _mapped(tensors.append, value)
+    _on_tensors(tensors.append, value)
     if not tensors or any(tensor.dtype is dtypes.string for tensor in tensors):
         raise TypeError(f"export: the {role} must be one or more tensors of numbers, got {value!r:.80}")
     defaults = [role] if len(tensors) == 1 else [f"{role}_{number}" for number in range(len(tensors))]
@@ -47,7 +49,8 @@ def _named(role: str, value: Any, names: Sequence[str] | None) -> dict[str, Tens
 def _batch_axes(model: Any, inputs: Mapping[str, Tensor]) -> dict[str, Axes]:
     """The batch dimension of the first input that has one, and of the others that agree with it."""
     axis = 0 if getattr(model, "batch_first", True) else 1
-    sizes = {name: tensor.shape[axis] for name, tensor in inputs.items() if tensor.ndim > 2 * axis}
+    least_rank = 3 if axis else 1  # a time-first matrix is one sequence, with no batch
+    sizes = {name: tensor.shape[axis] for name, tensor in inputs.items() if tensor.ndim >= least_rank}
     return {name: {axis: "batch"} for name, size in sizes.items() if size == next(iter(sizes.values()))}
 
 
@@ -132,7 +135,8 @@ def export(
     inputs, size_names = _placeholders(graph, examples, dynamic_axes)
     builder, placeholders = graph._builder, iter(inputs.values())
     fed = {builder.port_of(placeholder): name for name, placeholder in inputs.items()}
-    outputs = _named("output", _called(model, *_mapped(lambda _: next(placeholders), arguments)), output_names)
+    arguments = _on_tensors(lambda _: next(placeholders), arguments)
+    outputs = _named("output", _called(model, *arguments), output_names)
     if wrong := (dynamic_axes.keys() - inputs.keys() - outputs.keys()) or (inputs.keys() & outputs.keys()):
         raise ValueError(f"export: {wrong.pop()!r} must name one of the inputs {[*inputs]} or outputs {[*outputs]}")
 

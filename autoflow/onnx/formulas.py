@@ -1,11 +1,10 @@
-"""Elementwise ops, and the rules that give one size from others, as formulas on ONNX's values."""
+"""Elementwise ops, as formulas on ONNX's values."""
 
 from __future__ import annotations
 
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
 
 from autoflow.core import dtypes
 from autoflow.core.dtypes import DType
@@ -94,27 +93,3 @@ PREDICATES: dict[str, Formula] = {
 
 LOGIC: dict[str, Formula] = {f"logical_{name}": _node(name.title()) for name in ("and", "not", "or", "xor")}
 """The operands come as booleans."""
-
-
-def _from_the_front(position: Value, size: Value) -> Value:
-    return (position < 0).where(position + size, position)
-
-
-def _slice_bound(position: Value | None, size: Value, default: Any) -> Value:
-    return size.like(default) if position is None else _from_the_front(position, size).maximum(0).minimum(size)
-
-
-def _slice_length(start: Value | None, stop: Value | None, step: Value | None, size: Value) -> Value:
-    span = (_slice_bound(stop, size, size) - _slice_bound(start, size, 0)).maximum(0)
-    return span if step is None else -(-span // step)
-
-
-SIZES: dict[str, Formula] = {
-    "_broadcast_size": lambda first, second: (first == 1).where(second, first),
-    "_degrees": lambda count, correction: (count.to(dtypes.float64) - correction).maximum(0),
-    "_from_the_front": lambda op, position, size, length: _from_the_front(position, size),
-    "_slice_length": _slice_length,
-    "_slice_start": lambda start, size: _slice_bound(start, size, 0),
-    "_steps": lambda start, end, step: ((end.to(dtypes.float64) - start) / step).op("Ceil").to(dtypes.int64),
-}
-"""The rules that branch, by their functions' names. Any other is called on the values themselves."""

@@ -83,6 +83,11 @@ def _slice(dtype: DType, x: Value, *, axis: int, start: int, length: int, step: 
     return x.op("Slice", [start], [start + length * step], [axis], [step])
 
 
+@_exports("select")
+def _select(dtype: DType, x: Value, *, axis: int, index: int) -> Value:
+    return x.op("Gather", x.writer.size(index), axis=axis)
+
+
 @_exports("spread")
 def _spread(dtype: DType, x: Value, *, axis: int, start: int, step: int, size: int) -> Value:
     length, x = dimension(x, axis), x.to(dtype)
@@ -284,14 +289,9 @@ def _standardize(
     dtype: DType, x: Value, weight: Value | None, bias: Value | None, eps: Value, *, axes: Shape, centred: bool
 ) -> Value | None:
     shape = x.shape[len(x.shape) - len(axes) :]
-    if (
-        not centred
-        or eps.number is None
-        or not _fixed(*shape)
-        or any(p.shape != shape for p in _given(dtype, weight, bias))
-    ):
+    is_plain = centred and _fixed(*shape) and all(part.shape == shape for part in _given(dtype, weight, bias))
+    if not is_plain or eps.number is None:
         return None
     weight = x.writer.constant(np.ones(shape, dtype.numpy), dtype) if weight is None else weight
-    return x.to(dtype).op(
-        "LayerNormalization", *_given(dtype, weight, bias), axis=-len(axes), epsilon=float(eps.number)
-    )
+    attributes: dict[str, Any] = {"axis": -len(axes), "epsilon": float(eps.number)}
+    return x.to(dtype).op("LayerNormalization", *_given(dtype, weight, bias), **attributes)

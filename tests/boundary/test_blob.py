@@ -140,3 +140,8 @@ def test_a_closed_blob_raises_and_its_tensors_live_on():
 def test_bad_input_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_memory_with_gaps_is_refused_with_the_way_out():
+    with pytest.raises(ValueError, match="^Blob: .*ascontiguousarray"):
+        af.Blob.wrap(af.TensorDesc(af.Precision.U8, (2,), af.Layout.C), np.zeros(4, np.uint8)[::2])

@@ -88,7 +88,8 @@ def test_deferred_values_are_computed_before_they_are_read():
         (lambda: af.ones(2, 2).T.buffer(), ValueError, r"contiguous\(\)"),
         (lambda: af.from_bytes(bytes(7), af.float32, (2,)), ValueError, "needs 8 bytes, got 7"),
         (lambda: af.from_bytes(bytes(9), af.float32, (2,)), ValueError, "needs 8 bytes, got 9"),
-        (lambda: af.from_bytes(b"", af.float32, (10**10, 10**10)), ValueError, "got 0"),
+        (lambda: af.from_bytes(b"", af.float32, (10**8, 10**8)), ValueError, "got 0"),
+        (lambda: af.from_bytes(b"", af.bool, (0, 2**64)), ValueError, "too large"),
         (lambda: af.from_bytes(bytes(4), af.float32, (-1, -1)), ValueError, "none negative"),
     ],
 )

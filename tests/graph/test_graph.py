@@ -1,5 +1,7 @@
 """Building a Graph: names, look-up, errors and lifetime."""
 
+import collections
+
 import numpy as np
 import pytest
 
@@ -166,3 +168,23 @@ def test_a_tensors_history_becomes_a_graph(run):
     np.testing.assert_allclose(run(graph, [last])[0], y.detach().numpy())
     y.backward()
     assert "Placeholder" in [operation.type for operation in y.grad_fn.to_graph().operations()]
+
+
+def test_dot_shows_where_a_size_comes_from_and_shortens_endless_names(graph):
+    af.ones(()) / graph.placeholder("x" * 20_000, af.float32, (None,)).shape[0]
+    assert "0 -> 1 [style=dotted]" in graph.to_dot() and len(graph.to_dot()) < 2000
+
+
+def test_a_module_that_updates_buffers_keeps_its_kind_of_result(graph):
+    class Named(nn.BatchNorm1d):
+        def forward(self, x):
+            return collections.OrderedDict(y=super().forward(x))
+
+    assert type(Named(3)(graph.placeholder("x", af.float32, (None, 3)))) is collections.OrderedDict
+
+
+def test_assign_refuses_a_number_that_it_would_cut(graph, run):
+    count = graph.variable(1)
+    assert run(graph, [graph.assign(count, 2.0)]) == [2]
+    with pytest.raises(ValueError, match="cannot hold"):
+        graph.assign(count, 1.5)

@@ -228,3 +228,11 @@ def test_freeze_gives_a_graph_of_the_present_values(graph):
     runner = af.Session(frozen).runner().feed("x", [[1], [2]]).add_target("grow").fetch("y")
     assert [runner.run()[0].tolist() for _ in range(2)] == [[3, 3], [3, 3]]
     assert [operation.name for operation in session.freeze(["w"]).operations()] == ["w"]
+
+
+def test_a_traced_run_is_also_seen_by_the_profiler(graph):
+    x = graph.placeholder("x", af.float32, (2,))
+    runner = af.Session(graph).runner().feed(x, [1, 2]).fetch(x * 2).set_options(af.RunOptions(trace=True))
+    with af.profile() as profile:
+        (step,) = runner.run_and_fetch_metadata().metadata.steps
+    assert [each.seconds for each in profile.steps] == [step.seconds]

@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 import functools
-import heapq
 import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from autoflow.autograd.dispatch import apply
-from autoflow.core import dtypes
+from autoflow.core import dtypes, ir
 from autoflow.core.dtypes import DType
+from autoflow.core.op import Op
 from autoflow.core.sizes import axis_of, derived, differ, known, replaced
 from autoflow.core.spec import Spec, dense
 from autoflow.core.tensor import Tensor
 from autoflow.graph.tensorflow.table import Ints, op_type, require
 from autoflow.nn import functional
-from autoflow.ops import checks, logic, random, reductions
+from autoflow.ops import logic, random, reductions
 from autoflow.ops.arithmetic import maximum, minimum, where
 from autoflow.ops.contraction import einsum
-from autoflow.ops.host import numpy_op
 from autoflow.ops.views import sliced, spread
+from autoflow.testing import assert_all
 
 
 def _divide(x: Tensor, y: Tensor) -> Tensor:
@@ -125,10 +123,11 @@ def _extreme(x: Tensor, axes: Ints, keep: bool, *, largest: bool) -> Tensor:
     """Of no elements at all, the value that any other would beat."""
     if not any(x.shape[axis] == 0 for axis in axes):
         return x.amax(axes, keep) if largest else x.amin(axes, keep)
-    low, high = (
-        (-math.inf, math.inf) if x.is_floating_point() else (dtypes.iinfo(x.dtype).min, dtypes.iinfo(x.dtype).max)
-    )
-    return x.new_full(x.sum(axes, keep).shape, low if largest else high)
+    if x.is_floating_point():
+        start = -math.inf if largest else math.inf
+    else:
+        start = dtypes.iinfo(x.dtype).min if largest else dtypes.iinfo(x.dtype).max
+    return x.new_full(x.sum(axes, keep).shape, start)
 
 
 def _enter_reduction(name: str, signature: str, reduce: Callable[[Tensor, Ints, bool], Tensor]) -> None:
@@ -157,27 +156,16 @@ def _arg_min(x: Tensor, axis: int, *, output_type: DType = dtypes.int64) -> Tens
     return x.argmin(axis)
 
 
-def _heap_of_largest(row: np.ndarray, count: int) -> list[int]:
-    entries = list(zip(row.tolist(), range(0, -len(row), -1), strict=True))
-    heap = entries[: count + 1]
-    heapq.heapify(heap)
-    heapq.heappop(heap)
-    for entry in entries[count + 1 :]:
-        if entry > heap[0]:
-            heapq.heappop(heap)
-            heapq.heappush(heap, entry)
-    return [-position for _, position in heap]
+def _infer_heap(x: Spec, *, count: int) -> Spec:
+    return dense((*x.shape[:-1], count + 1), dtypes.int64)
 
 
-def _infer_heap_order(x: Spec, *, count: int) -> Spec:
-    return dense((*x.shape[:-1], count), dtypes.int64)
+def _lower_heap(builder: ir.Builder, out: ir.View, x: ir.View, *, count: int) -> None:
+    values = builder.dense(x, dtype=dtypes.computed_as(x.dtype))
+    builder.launch("heaps.largest", values.dtype, out.numel // (count + 1), x.numel, [out], values, x.shape[-1], count)
 
 
-def _heap_order(x: np.ndarray, *, count: int) -> np.ndarray:
-    return np.apply_along_axis(_heap_of_largest, -1, x, count)
-
-
-_HEAP_ORDER = numpy_op("unsorted_top_k", _infer_heap_order, _heap_order)
+_HEAP = Op("unsorted_top_k", _infer_heap, _lower_heap)
 
 
 @op_type("TopKV2", "T Tk -> T index_type")
@@ -185,7 +173,7 @@ def _top_k(x: Tensor, k: int, *, sorted: bool = True, index_type: DType = dtypes
     """Unsorted, the results come as from TensorFlow on a CPU: in the order of the heap that selected them."""
     if sorted or not known(k, *x.shape) or not 1 < k < x.size(-1) or not x.numel():
         return x.topk(k)
-    indices = apply(_HEAP_ORDER, (x.detach(),), (k,))
+    indices = sliced(apply(_HEAP, (x.detach(),), (k,)), x.ndim - 1, 0, k)
     return x.gather(-1, indices), indices
 
 
@@ -228,16 +216,12 @@ def _random_uniform(shape: Ints, state: Tensor, *, dtype: DType) -> Tensor:
     return random.unit_interval(state, shape, dtype)
 
 
-def _verify(condition: Tensor, complaint: str) -> None:
-    checks.within(~condition.all(), 0, 1, ValueError, complaint.replace("{", "{{").replace("}", "}}"))
-
-
 @op_type("Assert", "bool T[] ->")
 def _assert(condition: Tensor, data: list[Tensor]) -> None:
-    _verify(condition, "Assert: the condition is false")
+    assert_all(condition, "Assert: the condition is false", ValueError)
 
 
 @op_type("CheckNumerics", "T -> T")
 def _check_numerics(x: Tensor, *, message: str) -> Tensor:
-    _verify(x.isfinite(), f"CheckNumerics: found NaN or an infinity: {message}")
+    assert_all(x.isfinite(), f"CheckNumerics: found NaN or an infinity: {message}", ValueError)
     return x

@@ -46,9 +46,8 @@ def _identity_n(inputs: list[Tensor]) -> list[Tensor]:
 @op_type("PlaceholderWithDefault", "dtype -> dtype")
 def _default(x: Tensor, *, shape: Sizes) -> Tensor:
     if shape.shape is not None and ranked(x._spec):
-        fits = len(shape.shape) == x.ndim and not any(
-            a != b for a, b in zip(shape.shape, x.shape, strict=True) if a is not None
-        )
+        declared = [actual if size is None else size for size, actual in zip(shape.shape, x.shape, strict=False)]
+        fits = len(shape.shape) == x.ndim and not differ(declared, x.shape)
         require(fits, f"a default of {x.shape} does not have the shape {shape.shape}")
     return x
 
@@ -329,7 +328,6 @@ def _scatter_nd(indices: Tensor, updates: Tensor, shape: Ints, *, bad_indices_po
 @op_type("UnsortedSegmentSum", "T Tindices Tnumsegments -> T")
 def _segment_sum(data: Tensor, segments: Tensor, count: int) -> Tensor:
     """A negative segment drops its row: into a spare one at the front."""
-    places = where(
-        segments < 0, 0, _within("UnsortedSegmentSum", where(segments < 0, 0, segments), derived(max, count, 1)) + 1
-    )
-    return sliced(_summed_into((derived(max, count, 1) + 1, *data.shape[segments.ndim :]), places, data), 0, 1, count)
+    rows, is_dropped = derived(max, count, 1), segments < 0
+    places = where(is_dropped, 0, _within("UnsortedSegmentSum", where(is_dropped, 0, segments), rows) + 1)
+    return sliced(_summed_into((rows + 1, *data.shape[segments.ndim :]), places, data), 0, 1, count)

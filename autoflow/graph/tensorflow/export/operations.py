@@ -1,4 +1,4 @@
-"""GraphDef out."""
+"""Write each of a Graph's operations as nodes, under its own name."""
 
 from __future__ import annotations
 
@@ -20,11 +20,12 @@ from autoflow.graph.operation import (
     substituted,
 )
 from autoflow.graph.ranks import ranked
+from autoflow.graph.tensorflow.export.translations import TRANSLATIONS, unbroadcast
+from autoflow.graph.tensorflow.export.twins import TWINS
+from autoflow.graph.tensorflow.export.writer import Unmapped, Value, Writer
 from autoflow.graph.tensorflow.folding import value_of
 from autoflow.graph.tensorflow.reading import ROLE
 from autoflow.graph.tensorflow.schema import Sizes
-from autoflow.graph.tensorflow.translations import TRANSLATIONS, TWINS, unbroadcast
-from autoflow.graph.tensorflow.writer import Unmapped, Value, Writer
 
 _NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_.\-/>]*")
 _MOST_BYTES = (1 << 31) - 1
@@ -82,6 +83,7 @@ class _Export:
         writer.values.update(zip(results, values, strict=True))
 
     def _finish(self, name: str, values: Sequence[Value], controls: list[str], *, is_fresh: bool) -> None:
+        """Name the results: by renaming the node that was just written, if it holds them, or else by one more."""
         last, types = is_fresh and self.writer.message.node[-1], tuple(value.dtype for value in values)
         if last and [value.name for value in values] == [last.name]:
             last.name = name
@@ -109,9 +111,8 @@ class _Export:
         handle = self._helper("VarHandleOp", dtype=dtype, shape=_sizes(Port(variable, 0)), shared_name=name)
         assigned = self._helper("VarIsInitializedOp", handle)
         choice = self._helper("Switch", initial, assigned, T=dtype)
-        read = self._helper(
-            "ReadVariableOp", handle, f"^{self._helper('Identity', f'{choice}:1', T=dtype)}", dtype=dtype
-        )
+        once_assigned = self._helper("Identity", f"{choice}:1", T=dtype)
+        read = self._helper("ReadVariableOp", handle, f"^{once_assigned}", dtype=dtype)
         merged = self._helper("Merge", choice, read, T=dtype, N=2)
         self.writer.write("Identity", name, [merged, *controls], {"T": dtype, ROLE: "variable"})
         self.handles[variable] = handle
@@ -119,9 +120,8 @@ class _Export:
     def _assign(self, name: str, variable: Operation, value: Value, controls: list[str]) -> None:
         after_read = f"^{variable.name}"
         store = self._helper("AssignVariableOp", self.handles[variable], value.name, after_read, dtype=value.dtype)
-        self.writer.write(
-            "Identity", name, [value.name, after_read, f"^{store}", *controls], {"T": value.dtype, ROLE: "assign"}
-        )
+        inputs = [value.name, after_read, f"^{store}", *controls]
+        self.writer.write("Identity", name, inputs, {"T": value.dtype, ROLE: "assign"})
 
     def _translated(self, operation: Operation) -> list[Any]:
         """An operation's results, and then the next value of each variable that it changes."""
@@ -130,11 +130,9 @@ class _Export:
             return [writer.constant(operation.value)]
         if op is UPDATED:
             return [self.stored[operation.control_inputs[0], operation.operands[0].operation]]
-        settings = (
-            {"size": operation.call.params[0]}
-            if op is SIZE
-            else op.settings(substituted(operation.call.params, value_of))
-        )
+        if op is SIZE:
+            return [writer.cast(operation.call.params[0], operation.call.outputs[0].dtype)]
+        settings = op.settings(substituted(operation.call.params, value_of))
         translation = TRANSLATIONS.get(op.name)
         result = translation(writer, operation, *operation.operands, **settings) if translation else NotImplemented
         if result is not NotImplemented:
@@ -156,9 +154,8 @@ class _Export:
         with builder.sketch():
             count, arguments = len(builder.operations), list(map(as_argument, operation.operands))
             results = as_list(definition(*arguments, **settings))[: operation.num_outputs]
-            results += [
-                arguments[i] for i in operation.call.writes if operation.operands[i].operation not in self.generators
-            ]
+            written = zip(operation.call.writes, operation.written, strict=True)
+            results += [arguments[position] for position, variable in written if variable not in self.generators]
             ports = [builder.port_of(builder.as_output(result, op)) for result in results]
             for part in _without_unused(builder.since(count), ports):
                 self.writer.values.update(zip(part.results, self._translated(part), strict=False))

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 from autoflow.core import dtypes
 from autoflow.core.dtypes import DType
-from autoflow.core.sizes import Unknown, derived
-from autoflow.graph.building import dtype_of_size
+from autoflow.core.sizes import Unknown
 from autoflow.graph.operation import Port, dimension
+from autoflow.graph.size_rules import BRANCHLESS, dtype_of_size
 from autoflow.graph.tensorflow import schema
 from autoflow.graph.tensorflow.folding import element
 from autoflow.graph.tensorflow.table import OP_TYPES
-from autoflow.ops import creation, indexing, reductions, views
+from autoflow.ops import creation
 
 _PRODUCER = 1205
 """TensorFlow 2.10's GraphDef version. Every op and attribute that is written is older."""
@@ -24,30 +24,6 @@ _SIZE_OPS: dict[Callable[..., Any], str] = {
     operator.add: "AddV2", operator.sub: "Sub", operator.mul: "Mul", operator.floordiv: "FloorDiv",
     operator.truediv: "RealDiv", operator.mod: "FloorMod", operator.pow: "Pow", max: "Maximum", min: "Minimum",
 }  # fmt: skip
-
-
-def _from_front(position: Any, size: Any) -> Any:
-    return position + size * derived(min, derived(max, 0 - position, 0), 1)
-
-
-def _bound(position: Any, size: Any) -> Any:
-    return derived(min, derived(max, _from_front(position, size), 0), size)
-
-
-def _steps(start: Any, end: Any, step: Any) -> Any:
-    return derived(max, 0 - (start - end) // step, 0)
-
-
-_IN_ARITHMETIC: dict[Callable[..., Any], Callable[..., Any]] = {
-    creation._steps: _steps,
-    indexing._slice_start: _bound,
-    indexing._slice_length: lambda start, stop, step, size: _steps(
-        0 if start is None else _bound(start, size), size if stop is None else _bound(stop, size), step or 1
-    ),
-    reductions._degrees: lambda count, correction: derived(max, count - correction, 0),
-    views._from_the_front: lambda op, position, size, length: _from_front(position, size),
-}
-"""Functions of sizes that branch, in a form that does not."""
 
 
 class Unmapped(Exception):
@@ -128,7 +104,9 @@ class Writer:
             return self.node("GatherV2", self.node("Reshape", arguments[0].port, [-1]), arguments[1], 0)
         if function in _SIZE_OPS:
             return self.node(_SIZE_OPS[function], *(self.cast(argument, dtype) for argument in arguments))
+        if function is int:
+            return self.cast(arguments[0], dtype)
         try:
-            return self.cast(_IN_ARITHMETIC.get(function, function)(*arguments), dtype)
+            return self.cast(BRANCHLESS.get(function, function)(*arguments), dtype)
         except (ValueError, TypeError):
             raise Unmapped("a size that is worked out from unknown ones") from None
