@@ -8,7 +8,18 @@ import torch
 
 import autoflow as af
 
+
+def noam(schedulers, optimizer):
+    class Noam(schedulers._LRScheduler):
+        def get_lr(self):
+            assert self._get_lr_called_within_step
+            return [base * min(self._step_count**-0.5, (self.last_epoch + 1) / 8) for base in self.base_lrs]
+
+    return Noam(optimizer)
+
+
 SCHEDULES = {
+    "subclass": noam,
     "step": lambda s, o: s.StepLR(o, 4, 0.5),
     "multi-step": lambda s, o: s.MultiStepLR(o, [9, 0, 3, 3], 0.5),
     "exponential": lambda s, o: s.ExponentialLR(o, 0.9),
@@ -35,6 +46,8 @@ SCHEDULES = {
     "warm-up": lambda s, o: s.SequentialLR(
         o, [s.LinearLR(o, 0.1), s.CosineAnnealingLR(o, 12), s.StepLR(o, 2)], [5, 15]
     ),
+    "warm-up to a cycle": lambda s, o: s.SequentialLR(o, [s.LinearLR(o, 0.1), s.OneCycleLR(o, 2.0, 24)], [5]),
+    "warm-up to factors": lambda s, o: s.SequentialLR(o, [noam(s, o), s.MultiplicativeLR(o, lambda step: 0.9)], [5]),
     "chained": lambda s, o: s.ChainedScheduler([s.ConstantLR(o, 0.5, 3), s.ExponentialLR(o, 0.9), s.StepLR(o, 5)]),
     "nested": lambda s, o: s.SequentialLR(
         o, [s.ConstantLR(o), s.SequentialLR(o, [s.StepLR(o, 2), s.LinearLR(o)], [6])], [4]
@@ -97,15 +110,36 @@ def test_last_epoch_resumes_from_a_loaded_optimizer():
     np.testing.assert_allclose(settings_along(second, METRICS[4:]), settings_along(built(af, SCHEDULES["cosine"]))[4:])
 
 
-def test_a_subclass_defines_only_get_lr():
-    def noam(schedulers, optimizer):
-        class Noam(schedulers._LRScheduler):
-            def get_lr(self):
-                return [base * min(self._step_count**-0.5, (self.last_epoch + 1) / 8) for base in self.base_lrs]
+@pytest.mark.parametrize("name", [name for name in SCHEDULES if name != "nested"])
+def test_pytorchs_state_resumes_here(name):
+    ours, theirs = (built(library, SCHEDULES[name]) for library in (af, torch))
+    settings_along(theirs, METRICS[:2])
+    ours.optimizer.load_state_dict(theirs.optimizer.state_dict())
+    ours.load_state_dict(theirs.state_dict())
+    np.testing.assert_allclose(settings_along(ours, METRICS[2:]), settings_along(theirs, METRICS[2:]), atol=1e-14)
 
-        return Noam(optimizer)
 
-    assert settings_along(built(af, noam)) == settings_along(built(torch, noam))
+def test_milestones_that_were_saved_as_a_list_still_load():
+    scheduler = built(af, SCHEDULES["multi-step"])
+    scheduler.load_state_dict({"milestones": [0, 3, 3, 9]})
+    assert settings_along(scheduler) == settings_along(built(af, SCHEDULES["multi-step"]))
+
+
+def test_a_rate_set_by_hand_decays_after_the_factor_has_underflowed():
+    scheduler = built(af, lambda s, o: s.ExponentialLR(o, 0.5))
+    scheduler.step(2000)
+    scheduler.optimizer.param_groups[0]["lr"] = 1.0
+    scheduler.step()
+    assert scheduler.get_last_lr()[0] == 0.5
+
+
+def test_a_plateau_lowers_the_rate_of_a_group_that_was_added_later():
+    def unfrozen(library):
+        scheduler = built(library, lambda s, o: s.ReduceLROnPlateau(o, patience=0, min_lr=0.01))
+        scheduler.optimizer.add_param_group({"params": [library.zeros(1)], "lr": 1.0})
+        return settings_along(scheduler)
+
+    assert unfrozen(af) == unfrozen(torch)
 
 
 def test_a_rate_held_in_a_tensor_is_changed_in_place():

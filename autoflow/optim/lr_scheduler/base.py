@@ -24,7 +24,8 @@ class LRScheduler:
     `last_epoch` counts the steps, and `base_lrs` holds each group's rate at the start.
     """
 
-    _not_saved: tuple[str, ...] = ("optimizer",)
+    _not_saved: tuple[str, ...] = ("optimizer", "_get_lr_called_within_step")
+    _get_lr_called_within_step = True  # subclasses written for PyTorch read this, and warn if it is false
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self._attach(optimizer, last_epoch)
@@ -33,7 +34,11 @@ class LRScheduler:
             require(self, resumable, f"cannot resume at last_epoch={last_epoch}: load the optimizer's state first")
             group.setdefault("initial_lr", float(group["lr"]))
         self.base_lrs = [group["initial_lr"] for group in optimizer.param_groups]
-        self._step_count = 0
+        self._initial_step(last_epoch)
+
+    def _initial_step(self, last_epoch: int = -1) -> None:
+        """Take the first step, as a new scheduler does."""
+        self.last_epoch, self._step_count = last_epoch, 0
         self.step()
 
     def _attach(self, optimizer: Optimizer, last_epoch: int) -> None:

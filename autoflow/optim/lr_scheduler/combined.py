@@ -12,7 +12,7 @@ from autoflow.optim.optimizer import Optimizer, require
 
 
 class _Combined(LRScheduler):
-    _not_saved = ("optimizer", "_schedulers")
+    _not_saved = (*LRScheduler._not_saved, "_schedulers")
 
     def __init__(self, optimizer: Optimizer | None, schedulers: Sequence[LRScheduler], last_epoch: int) -> None:
         require(self, bool(schedulers), "there are no schedulers to combine")
@@ -21,6 +21,9 @@ class _Combined(LRScheduler):
             require(self, scheduler.optimizer is self.optimizer, "the schedulers must all have the same optimizer")
             require(self, not isinstance(scheduler, ReduceLROnPlateau), "step a ReduceLROnPlateau by itself")
         self._schedulers = list(schedulers)
+
+    def _reset_rates(self) -> None:
+        self._set_rates([group["initial_lr"] for group in self.optimizer.param_groups])
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"_schedulers": [scheduler.state_dict() for scheduler in self._schedulers]}
@@ -40,13 +43,18 @@ class SequentialLR(_Combined):
         self, optimizer: Optimizer, schedulers: Sequence[LRScheduler], milestones: Sequence[int], last_epoch: int = -1
     ) -> None:
         super().__init__(optimizer, schedulers, last_epoch)
-        between = len(schedulers) - 1
-        require(
-            self, len(milestones) == between, f"got {len(milestones)} milestones, but the schedulers need {between}"
-        )
+        needed = len(schedulers) - 1
+        require(self, len(milestones) == needed, f"got {len(milestones)} milestones, but the schedulers need {needed}")
         self._milestones = list(milestones)
-        self._set_rates([group["initial_lr"] for group in optimizer.param_groups])
-        self.step(last_epoch + 1)
+        self._initial_step(last_epoch)
+
+    def _initial_step(self, last_epoch: int = -1) -> None:
+        self._reset_rates()  # undo the first step that each scheduler took when it was made
+        if last_epoch == -1:
+            self._schedulers[0]._initial_step()
+            self.last_epoch, self._last_lr = 0, self._rates()
+        else:
+            self.step(last_epoch + 1)
 
     def step(self, epoch: int | None = None) -> None:
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
@@ -65,12 +73,16 @@ class ChainedScheduler(_Combined):
     def __init__(self, schedulers: Sequence[LRScheduler], optimizer: Optimizer | None = None) -> None:
         super().__init__(optimizer, schedulers, 0)
 
+    def _initial_step(self, last_epoch: int = -1) -> None:
+        self._reset_rates()
+        for scheduler in self._schedulers:
+            scheduler._initial_step()
+        self.last_epoch, self._last_lr = 0, self._rates()
+
     def step(self, epoch: int | None = None) -> None:
         if epoch is not None:  # the effects compound only step by step, so go through them from the start
-            self._set_rates([group["initial_lr"] for group in self.optimizer.param_groups])
-            for scheduler in (self, *self._schedulers):
-                scheduler.last_epoch = -1
-        for _ in range(1 if epoch is None else epoch + 1):
+            self._initial_step()
+        for _ in range(1 if epoch is None else epoch):
             self.last_epoch += 1
             for scheduler in self._schedulers:
                 scheduler.step()

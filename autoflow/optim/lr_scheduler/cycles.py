@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 
 from autoflow.optim.lr_scheduler.base import LRScheduler, per_group
@@ -31,7 +30,8 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
-        self.T_i, self.T_cur = self.T_0, self.last_epoch % self.T_0 if self.T_mult == 1 else self.last_epoch
+        self.T_i = self.T_0
+        self.T_cur = self.last_epoch % self.T_0 if self.T_mult == 1 else self.last_epoch
         while self.T_cur >= self.T_i:
             self.T_i, self.T_cur = self.T_i * self.T_mult, self.T_cur - self.T_i
         return _between([self.eta_min] * len(self.base_lrs), self.base_lrs, half_cosine(self.T_cur / self.T_i))
@@ -48,9 +48,14 @@ class _Cycling(LRScheduler):
         self.max_momentums = per_group(self, optimizer, "max_momentum", most)
 
     def _lower_momentum(self, share: float) -> None:
-        momentums = _between(self.max_momentums, self.base_momentums, share) if self.cycle_momentum else ()
+        if not self.cycle_momentum:
+            return
+        momentums = _between(self.max_momentums, self.base_momentums, share)
         for group, momentum in zip(self.optimizer.param_groups, momentums, strict=False):
-            group.update({"betas": (momentum, *group["betas"][1:])} if "betas" in group else {"momentum": momentum})
+            if "betas" in group:
+                group["betas"] = (momentum, *group["betas"][1:])
+            else:
+                group["momentum"] = momentum
 
 
 class OneCycleLR(_Cycling):
@@ -105,7 +110,7 @@ class OneCycleLR(_Cycling):
 class CyclicLR(_Cycling):
     """Triangles between `base_lr` and `max_lr`, whose height `mode` or `scale_fn` may shrink (Smith, 2015)."""
 
-    _not_saved = ("optimizer", "scale_fn")
+    _not_saved = (*LRScheduler._not_saved, "scale_fn")
 
     def __init__(
         self,
@@ -125,10 +130,8 @@ class CyclicLR(_Cycling):
     ) -> None:
         modes = ("triangular", "triangular2", "exp_range")
         require(self, mode in modes or scale_fn is not None, f"mode={mode!r} must be one of {modes}")
-        self.step_size_up, self.step_size_down = (
-            step_size_up,
-            step_size_up if step_size_down is None else step_size_down,
-        )
+        self.step_size_up = step_size_up
+        self.step_size_down = step_size_up if step_size_down is None else step_size_down
         require_positive(self, step_size_up=self.step_size_up, step_size_down=self.step_size_down)
         self.mode, self.gamma, self.scale_fn, self.scale_mode = mode, gamma, scale_fn, scale_mode
         self.max_lrs = per_group(self, optimizer, "max_lr", max_lr)
@@ -143,8 +146,10 @@ class CyclicLR(_Cycling):
         height = min(step / self.step_size_up, (period - step) / self.step_size_down)
         if self.scale_fn is not None:
             height *= self.scale_fn(cycles + 1 if self.scale_mode == "cycle" else self.last_epoch)
-        elif self.mode != "triangular":
-            height *= math.pow(0.5, cycles) if self.mode == "triangular2" else self.gamma**self.last_epoch
+        elif self.mode == "triangular2":
+            height *= 0.5**cycles
+        elif self.mode == "exp_range":
+            height *= self.gamma**self.last_epoch
         self._lower_momentum(height)
         return _between(self.base_lrs, self.max_lrs, height)
 

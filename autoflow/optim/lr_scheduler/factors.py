@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import bisect
+import collections
 import math
 import types
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -41,7 +41,24 @@ class _Scaling(LRScheduler):
         return [self.eta_min + (base - self.eta_min) * self._factor(self.last_epoch) for base in self.base_lrs]
 
 
-class StepLR(_Scaling):
+class _Decaying(_Scaling):
+    """The factor is a power of `gamma`. A step takes the change from the exponents, since the power underflows."""
+
+    gamma: float
+
+    def _decays(self, step: int) -> int:
+        """How many times the rate has been multiplied by this step."""
+        raise NotImplementedError
+
+    def _factor(self, step: int) -> float:
+        return self.gamma ** self._decays(step)
+
+    def get_lr(self) -> list[float]:
+        before = self._decays(self.last_epoch - 1) if self.last_epoch else 0
+        return [rate * self.gamma ** (self._decays(self.last_epoch) - before) for rate in self._rates()]
+
+
+class StepLR(_Decaying):
     """Multiplies the rate by `gamma` every `step_size` steps."""
 
     def __init__(self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, last_epoch: int = -1) -> None:
@@ -49,32 +66,33 @@ class StepLR(_Scaling):
         self.step_size, self.gamma = step_size, gamma
         super().__init__(optimizer, last_epoch)
 
-    def _factor(self, step: int) -> float:
-        return self.gamma ** (step // self.step_size)
+    def _decays(self, step: int) -> int:
+        return step // self.step_size
 
 
-class MultiStepLR(_Scaling):
+class MultiStepLR(_Decaying):
     """Multiplies the rate by `gamma` at each milestone."""
 
     def __init__(
         self, optimizer: Optimizer, milestones: Iterable[int], gamma: float = 0.1, last_epoch: int = -1
     ) -> None:
-        self.milestones, self.gamma = sorted(milestones), gamma
+        self.milestones, self.gamma = collections.Counter(milestones), gamma
         super().__init__(optimizer, last_epoch)
 
-    def _factor(self, step: int) -> float:
-        return self.gamma ** bisect.bisect_right(self.milestones, step)
+    def _decays(self, step: int) -> int:
+        milestones = collections.Counter(self.milestones)  # a loaded state may have a list
+        return sum(count for milestone, count in milestones.items() if milestone <= step)
 
 
-class ExponentialLR(_Scaling):
+class ExponentialLR(_Decaying):
     """Multiplies the rate by `gamma` at every step."""
 
     def __init__(self, optimizer: Optimizer, gamma: float, last_epoch: int = -1) -> None:
         self.gamma = gamma
         super().__init__(optimizer, last_epoch)
 
-    def _factor(self, step: int) -> float:
-        return self.gamma**step
+    def _decays(self, step: int) -> int:
+        return step
 
 
 class ConstantLR(_Scaling):
@@ -137,7 +155,7 @@ class CosineAnnealingLR(_Scaling):
 class LambdaLR(LRScheduler):
     """The base rate times `lr_lambda(step)`. A list gives each group a function of its own."""
 
-    _not_saved = ("optimizer", "lr_lambdas")
+    _not_saved = (*LRScheduler._not_saved, "lr_lambdas")
 
     def __init__(
         self,
@@ -154,7 +172,8 @@ class LambdaLR(LRScheduler):
     def state_dict(self) -> dict[str, Any]:
         """Also holds the attributes of those functions that are objects."""
         saved = [
-            None if isinstance(f, types.FunctionType) else dict(getattr(f, "__dict__", {})) for f in self.lr_lambdas
+            None if isinstance(function, types.FunctionType) else dict(getattr(function, "__dict__", {}))
+            for function in self.lr_lambdas
         ]
         return super().state_dict() | {"lr_lambdas": saved}
 
@@ -170,7 +189,7 @@ class MultiplicativeLR(LambdaLR):
     """Multiplies the rate by `lr_lambda(step)` at every step."""
 
     def get_lr(self) -> list[float]:
-        if not self.last_epoch:
+        if (self.last_epoch, self._step_count) == (0, 1):  # at a SequentialLR's milestone, step 0 does multiply
             return self._rates()
         return [rate * factor(self.last_epoch) for rate, factor in zip(self._rates(), self.lr_lambdas, strict=False)]
 

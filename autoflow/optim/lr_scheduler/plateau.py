@@ -31,7 +31,7 @@ class ReduceLROnPlateau(LRScheduler):
         require(self, threshold_mode in ("rel", "abs"), f"threshold_mode={threshold_mode!r} must be rel or abs")
         self.mode, self.factor, self.patience, self.cooldown, self.eps = mode, factor, patience, cooldown, eps
         self.threshold, self.threshold_mode = threshold, threshold_mode
-        self.min_lrs = per_group(self, optimizer, "min_lr", min_lr)
+        self._min_lr, self.min_lrs = min_lr, per_group(self, optimizer, "min_lr", min_lr)
         self.best = math.inf if mode == "min" else -math.inf
         self.num_bad_epochs = self.cooldown_counter = 0
 
@@ -43,14 +43,15 @@ class ReduceLROnPlateau(LRScheduler):
 
     def step(self, metrics: SupportsFloat) -> None:  # type: ignore[override]
         """Take note of the latest value of the metric."""
-        metric = float(metrics)
+        metric, rates = float(metrics), self._rates()
+        if len(rates) != len(self.min_lrs):  # a group has been added
+            self.min_lrs = per_group(self, self.optimizer, "min_lr", self._min_lr)
         self.last_epoch += 1
         self.num_bad_epochs += 1
         if self._improves(metric):
             self.best, self.num_bad_epochs = metric, 0
         if self.cooldown_counter:
             self.cooldown_counter, self.num_bad_epochs = self.cooldown_counter - 1, 0
-        rates = self._rates()
         if self.num_bad_epochs > self.patience:
             lowered = [max(rate * self.factor, least) for rate, least in zip(rates, self.min_lrs, strict=True)]
             rates = [new if old - new > self.eps else old for old, new in zip(rates, lowered, strict=True)]
