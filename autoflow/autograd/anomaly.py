@@ -42,6 +42,10 @@ def _frames() -> Iterable[FrameType]:
         frame = frame.f_back
 
 
+def _is_in_gradient_rule() -> bool:
+    return any(frame.f_code is differentiate.__code__ for frame in _frames())
+
+
 def _users_line() -> str:
     frame = next(frame for frame in _frames() if not frame.f_code.co_filename.startswith(_PACKAGE))
     path, number = frame.f_code.co_filename, frame.f_lineno
@@ -64,9 +68,10 @@ class _Site(Inspected):
 
 def watch(results: Iterable[Tensor]) -> None:
     """While detection is on, have the backward pass check the node that made some results."""
-    detector = _detector()
-    for node in (result._node for result in results) if detector is not None and detector.checks else ():
-        maker = node.edges[0] if node is not None and node.call.op is PICK else node
+    if not is_anomaly_enabled():
+        return
+    for node in filter(None, (result._node for result in results)):
+        maker = node.edges[0] if node.call.op is PICK else node
         if maker is not None and not isinstance(maker.hooks, _Site):
             maker.hooks = _Site(_users_line())
 
@@ -81,10 +86,10 @@ class _Detector(Interceptor):
         returned = self.aside(apply, op, operands, params)
         results = [returned] if isinstance(returned, Tensor) else list(returned)
         watch(results)
+        written = [*results, *(operands[index] for index in op.writes)]
         # A gradient rule may make a NaN only to discard it, so there it is the rule's result that counts.
-        if was_clean and any(map(_has_nan, [*results, *(operands[index] for index in op.writes)])):  # noqa: SIM102
-            if not any(frame.f_code is differentiate.__code__ for frame in _frames()):
-                raise RuntimeError(f"{op}: made nan values from operands that have none, at {_users_line()}")
+        if was_clean and any(map(_has_nan, written)) and not _is_in_gradient_rule():
+            raise RuntimeError(f"{op}: made nan values from operands that have none, at {_users_line()}")
         return returned
 
 

@@ -23,7 +23,8 @@ class RemovableHandle:
     _numbers = itertools.count()
 
     def __init__(self, hooks: dict[int, Any], hook: object) -> None:
-        self._hooks, self.id = hooks, next(self._numbers)
+        # An unpickled Module has another process's numbers.
+        self._hooks, self.id = hooks, next(number for number in self._numbers if number not in hooks)
         hooks[self.id] = hook
 
     def remove(self) -> None:
@@ -138,7 +139,9 @@ def retain_grad(self: Tensor) -> None:
 
 def follow_write(base: Tensor) -> None:
     """A write has given a tensor and its views new nodes. The gradients that they retain are of their new values."""
-    for tensor in list(_retaining.values()) if _retaining else ():
+    if not _retaining:
+        return
+    for tensor in list(_retaining.values()):
         if tensor is base or (tensor._origin is not None and tensor._origin.base is base):
             retain_grad(tensor)
 
@@ -155,9 +158,12 @@ class _AnyTensor(type):
 
 
 class Variable(metaclass=_AnyTensor):
-    """What older programs call `data.detach().requires_grad_(requires_grad)`. Every tensor is an instance."""
+    """What older programs call `data.detach().requires_grad_(requires_grad)`. Every tensor is an instance.
 
-    def __new__(cls, data: Tensor, requires_grad: bool = False) -> Any:
+    As in PyTorch, `volatile` has no effect.
+    """
+
+    def __new__(cls, data: Tensor, requires_grad: bool = False, volatile: bool = False) -> Any:
         if not isinstance(data, Tensor):
             raise TypeError(f"Variable: expected a tensor, got {type(data).__name__}: use autoflow.tensor()")
         return data.detach().requires_grad_(requires_grad)
@@ -165,7 +171,7 @@ class Variable(metaclass=_AnyTensor):
 
 MEMBERS = {
     "requires_grad": property(_requires_grad, requires_grad_),  # type: ignore[arg-type]
-    "grad": property(_grad, _set_grad),
+    "grad": property(_grad, _set_grad, lambda self: _set_grad(self, None)),
     "grad_fn": property(_grad_fn),
     "is_leaf": property(lambda self: _grad_fn(self) is None, doc="Whether no recorded op made this tensor."),
     "data": property(

@@ -167,13 +167,13 @@ def _each(function: Callable[[Any], Any], results: Any) -> Any:
     return function(results) if isinstance(results, Tensor) else tuple(map(function, results or ()))
 
 
-def _specs(tensors: Sequence[Tensor | None]) -> list[Spec | None]:
-    return [None if x is None else x._spec for x in tensors]
+def specs_of(values: Sequence[Any]) -> list[Spec | None]:
+    return [value._spec if isinstance(value, Tensor) else None for value in values]
 
 
 def _call_of(op: Op, operands: Sequence[Any], params: tuple[Any, ...], results: Any = None) -> Call:
     """One sample's call. A primitive is checked here, so that its errors speak of one sample's shapes."""
-    specs = _specs(operands)
+    specs = specs_of(operands)
     key = (op, params, *specs)
     if key not in _calls:
         outputs = op.infer(*specs, **op.settings(params)) if op.infer else _each(lambda x: x._spec, results)
@@ -232,7 +232,7 @@ def record_everywhere(
         stacks = [level.stacked(x) if level.maps(x) else level.stacked(x).clone() for x in results]
         lifted = _Lifted(op, tuple(map(level.maps, operands)), level)
         results = _each(level.batched, record_everywhere(lifted, level.unwrapped(operands), stacks))
-    _record(Call(op, (), _specs(operands), [x._spec for x in results]), operands, results)
+    _record(Call(op, (), specs_of(operands), [x._spec for x in results]), operands, results)
     return results
 
 

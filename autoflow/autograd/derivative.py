@@ -9,8 +9,8 @@ from typing import Any
 
 from autoflow.autograd.batching import Level, is_symbolic, joined
 from autoflow.autograd.differentiate import grad
-from autoflow.autograd.function import setting, transposing
-from autoflow.autograd.modes import grad_mode, is_grad_enabled
+from autoflow.autograd.function import transposing
+from autoflow.autograd.modes import grad_mode, is_grad_enabled, setting
 from autoflow.autograd.node import GraphNode, node_of
 from autoflow.autograd.walk import ALIAS, alias, plain_zeros
 from autoflow.core.tensor import Tensor
@@ -116,7 +116,7 @@ class Derivative:
             raise ValueError(f"{self.op}: chunk_size={chunk_size} is not positive")
         if not forward:
             return [self._blocks(self.pull, self.outputs, i, chunk_size) for i in range(len(self.outputs))]
-        self._transposed  # outside the batches, which all share it
+        _ = self._transposed  # computed here, outside the batches, which all share it
         columns = [self._blocks(self.push, self.inputs, i, chunk_size) for i in range(len(self.inputs))]
         return [
             [_turned(column[row], x.ndim) for column, x in zip(columns, self.inputs, strict=True)]
@@ -128,7 +128,7 @@ class Derivative:
     ) -> list[Tensor | None]:
         """A linear map's results for each unit vector of one argument, with that argument's shape in front."""
         model, count = models[index], models[index].numel()
-        numbers = (plain_zeros(model._spec, (count,)).long() + 1).cumsum(0)
+        numbers = (plain_zeros(model._spec, (count,)).long() + 1).cumsum(0)  # `arange` lies above this layer
         chunks = []
         for chunk in numbers.split(chunk_size or max(count, 1)):
             units = (chunk.unsqueeze(1) == numbers).to(model.dtype).reshape(len(chunk), *model.shape)

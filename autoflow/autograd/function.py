@@ -5,64 +5,19 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, NoReturn
 
-from autoflow.autograd import anomaly
-from autoflow.autograd.batching import Level, innermost, is_symbolic, record_everywhere
-from autoflow.autograd.modes import grad_mode, is_grad_enabled
-from autoflow.autograd.rules import Custom
-from autoflow.autograd.walk import PYTHON, plain_zeros
-from autoflow.core.op import Call
+from autoflow.autograd.batching import Level, innermost, is_symbolic, specs_of
+from autoflow.autograd.modes import grad_mode, is_grad_enabled, setting
+from autoflow.autograd.python_steps import with_backward
+from autoflow.autograd.walk import plain_zeros
 from autoflow.core.spec import Spec
 from autoflow.core.tensor import Tensor
 
-Backward = Callable[[Sequence[Tensor | None], Mapping[int, Tensor], Sequence[bool]], Sequence[Tensor | None]]
-"""Given the results' gradients, the kept tensors by position, and which operands need one: their gradients."""
-
 transposing: ContextVar[bool] = ContextVar("transposing", default=False)
 """Whether this backward pass is run only to be differentiated in its seeds, which is how `jvp` works."""
-
-
-@contextlib.contextmanager
-def setting(variable: ContextVar[bool], value: bool) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
-
-
-class _Step(Custom):
-    def __init__(self, name: str, backward: Backward, kept: Sequence[int]) -> None:
-        super().__init__(name, gradient=PYTHON)
-        self.backward, self.kept = backward, tuple(sorted(set(kept)))
-
-    def saved_positions(self, call: Call, edges: Sequence[object]) -> tuple[int, ...]:
-        return self.kept
-
-    def differentiate(self, call: Call, gradient: Any, saved: Mapping[int, Tensor], needed: Sequence[bool]) -> Any:
-        return self.backward(gradient, saved, needed)
-
-
-def with_backward(
-    name: str, operands: Sequence[Tensor | None], results: Sequence[Tensor], backward: Backward,
-    kept: Sequence[int] = (), *, everywhere: bool = True,
-) -> Sequence[Tensor]:  # fmt: skip
-    """`results`, with a history in which `backward` leads to `operands`.
-
-    `kept` lists the positions, among the operands and then the results, of the tensors that `backward` reads.
-    """
-    taken, own = {x._data.root for x in operands if x is not None}, []
-    for result in results:
-        # A write to a result that shared its memory would change another tensor behind its history's back.
-        root = result._data.root
-        own.append(result.detach().clone() if root in taken or root.shared else result.detach())
-        taken.add(root)
-    recorded = record_everywhere(_Step(name, backward, kept), operands, own if everywhere else results, everywhere)
-    anomaly.watch(recorded)
-    return recorded
 
 
 def _given(values: Sequence[Any]) -> list[Tensor]:
@@ -158,8 +113,10 @@ def _saveable(op: str, values: tuple[Any, ...]) -> tuple[Any, ...]:
     return values
 
 
-def _specs(values: Sequence[Any]) -> list[Spec | None]:
-    return [value._spec if isinstance(value, Tensor) else None for value in values]
+def _spread(values: Sequence[Tensor | None], places: Iterable[int], count: int) -> list[Tensor | None]:
+    """`count` Nones, but for the values at their places."""
+    by_place = dict(zip(places, values, strict=True))
+    return [by_place.get(place) for place in range(count)]
 
 
 class _Application(NamedTuple):
@@ -180,8 +137,7 @@ class _Application(NamedTuple):
         name = f"{self.function.__name__}.backward"
         if transposing.get() and self.function.jvp is not Function.jvp:
             return self._transposed_jvp(gradients, saved, needed)
-        by_output = dict(zip(self.tracked, gradients, strict=True))
-        given = self.ctx._filled([*map(by_output.get, range(len(self.outputs)))], self.outputs)
+        given = self.ctx._filled(_spread(gradients, self.tracked, len(self.outputs)), self.outputs)
         with self.ctx._offering(saved, self.for_backward):
             returned = self.function.backward(self.ctx, *given)
         results = self._checked(name, tuple(returned) if isinstance(returned, list) else as_tuple(returned), needed)
@@ -217,15 +173,14 @@ class _Application(NamedTuple):
         places = [None if position is None else positions[position] for position in self.for_forward]
 
         def forward(tangents: Sequence[Tensor | None], kept: Mapping[int, Tensor], _: object) -> list[Tensor | None]:
-            by_input = dict(zip(wanted, tangents, strict=True))
-            given = self.ctx._filled([*map(by_input.get, range(len(self.inputs)))], self.inputs)
+            given = self.ctx._filled(_spread(tangents, wanted, len(self.inputs)), self.inputs)
             with self.ctx._offering(kept, places):
                 results = as_tuple(self.function.jvp(self.ctx, *given))
             return [results[index] for index in self.tracked]
 
         operands, zeros = [*gradients, *saved.values()], [*map(plain_zeros, wanted.values())]
         stand_ins = with_backward(self.function.__name__, operands, zeros, forward, [*positions.values()])
-        return [*map(dict(zip(wanted, stand_ins, strict=True)).get, range(len(self.inputs)))]
+        return _spread(stand_ins, wanted, len(self.inputs))
 
 
 def _expands(shape: Sequence[int], larger: Sequence[int]) -> bool:
@@ -290,7 +245,8 @@ class Function:
             raise NotImplementedError(f"{cls.__name__}.apply: a Graph cannot hold a Python backward: use tensor ops")
         ctx = FunctionCtx(tuple(enabled and isinstance(x, Tensor) and x.requires_grad for x in args))
         level = innermost(args) if is_separate and cls.vmap is not Function.vmap else None
-        returned = level and _by_vmap_rule(cls, level, args)
+        if level is not None:
+            returned = _by_vmap_rule(cls, level, args)
         with grad_mode(False):
             if level is None:
                 returned = cls.forward(*args) if is_separate else cls.forward(ctx, *args)
@@ -329,14 +285,17 @@ def _recorded(
     saved = dict.fromkeys(_given([*ctx.saved_tensors, *ctx._for_forward]))
     known = {*operands, *results}
     operands += [x for x in saved if x not in known]
+    # An argument that is also returned is saved as the operand, unless it is dirty: its value is then the result's.
     places = {x: i for i, x in enumerate(results, len(operands))}
     places |= {x: i for i, x in enumerate(operands) if x is not None and x not in dirty}
-    for_backward, for_forward = ([*map(places.get, each)] for each in (ctx.saved_tensors, ctx._for_forward))
+    application = _Application(
+        function, ctx, specs_of(args), specs_of(outputs), tracked,
+        for_backward=[*map(places.get, ctx.saved_tensors)], for_forward=[*map(places.get, ctx._for_forward)],
+    )  # fmt: skip
     ctx.saved_tensors = ctx._for_forward = ctx._dirty = ctx._constant = ()
 
-    backward = _Application(function, ctx, _specs(args), _specs(outputs), tracked, for_backward, for_forward).backward
     kept = [places[x] for x in saved]
-    made = with_backward(function.__name__, operands, results, backward, kept, everywhere=everywhere)
+    made = with_backward(function.__name__, operands, results, application.backward, kept, everywhere=everywhere)
     finished = [x.detach() if isinstance(x, Tensor) else x for x in outputs]
     for index, result in zip(tracked, made, strict=True):
         finished[index] = outputs[index].copy_(result) if outputs[index] in dirty else result

@@ -73,7 +73,9 @@ def _mismatch(func: Callable[..., Any], arguments: list[Any], eps: float, atol: 
         for column, numeric in enumerate(_columns(evaluate, x, eps)):
             for output, blocks, expected in zip(outputs, analytic, numeric, strict=True):
                 got = blocks[position][:, column]
-                for row in np.flatnonzero(~np.isclose(got, expected, rtol, atol)):
+                agree = np.isclose(got, expected, rtol, atol)
+                if not agree.all():
+                    row = agree.argmin()
                     return (
                         f"Jacobian mismatch for element {row} of output {output} and element {column} of input "
                         f"{argument}: the gradient is {got[row]:.8g}, and finite differences give {expected[row]:.8g}"

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
+from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 from autoflow.core.state import local
@@ -15,6 +17,16 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def is_grad_enabled() -> bool:
     """Whether this thread's ops record how to differentiate them."""
     return local.state.grad_enabled
+
+
+@contextlib.contextmanager
+def setting(variable: ContextVar[bool], value: bool) -> Iterator[None]:
+    """Give a context variable a value for a `with` block."""
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
 
 
 class Switch:

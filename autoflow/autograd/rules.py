@@ -50,11 +50,13 @@ def saved_positions(call: Call, edges: Sequence[object]) -> tuple[int, ...]:
     """Which of a call's holders its node keeps, given which operands have a node."""
     if isinstance(call.op, Custom):
         return call.op.saved_positions(call, edges)
-    names = (
-        call.op.operands if call.op.gradient is None else {n for rule in _rules(call.op, edges) for n in _wishes(rule)}
-    )
+    if call.op.gradient is None:  # its definition is run again
+        names: Iterable[str] = call.op.operands
+    else:
+        names = {name for rule in _rules(call.op, edges) for name in _wishes(rule)}
     specs = call.inputs + call.outputs
-    return tuple(sorted(i for name in names if (found := _positions(call, name)) for i in found[0] if specs[i]))
+    ranges = [found[0] for name in names if (found := _positions(call, name))]
+    return tuple(sorted(position for positions in ranges for position in positions if specs[position]))
 
 
 def _argument(call: Call, name: str, saved: Mapping[int, Tensor], needed: Sequence[bool]) -> Any:

@@ -73,6 +73,25 @@ def alias(tensor: Tensor) -> Tensor:
     return result
 
 
+def _users_first(roots: Iterable[GraphNode], parents: Callable[[GraphNode], Iterable[GraphNode]]) -> list[GraphNode]:
+    """The roots and the nodes behind them, each after all that use it."""
+    found = list(dict.fromkeys(roots))
+    users = dict.fromkeys(found, 0)
+    for node in found:
+        for parent in parents(node):
+            if parent not in users:
+                found.append(parent)
+            users[parent] = users.get(parent, 0) + 1
+    order, ready = [], [node for node in found if not users[node]]
+    while ready:
+        order.append(ready.pop())
+        for parent in parents(order[-1]):
+            users[parent] -= 1
+            if not users[parent]:
+                ready.append(parent)
+    return order
+
+
 class Route:
     """The nodes between some roots and some targets, each after all that use it, and which of their edges matter."""
 
@@ -84,22 +103,8 @@ class Route:
         def parents(node: GraphNode) -> Iterable[GraphNode]:
             return () if ends_at_targets and node in targets else filter(None, node.edges)
 
-        found = list(dict.fromkeys(roots))
-        users = dict.fromkeys(found, 0)
-        for node in found:
-            for parent in parents(node):
-                if parent not in users:
-                    found.append(parent)
-                users[parent] = users.get(parent, 0) + 1
-        order, ready = [], [node for node in found if not users[node]]
-        while ready:
-            order.append(ready.pop())
-            for parent in parents(order[-1]):
-                users[parent] -= 1
-                if not users[parent]:
-                    ready.append(parent)
         steps: dict[GraphNode, Sequence[bool]] = {}
-        for node in reversed(order):
+        for node in reversed(_users_first(roots, parents)):
             if any(parent in steps for parent in parents(node)):
                 steps[node] = [edge in steps for edge in node.edges]
             elif node in targets:
@@ -228,7 +233,9 @@ def restore_saved(node: GraphNode) -> dict[int, Tensor]:
         return {}
     specs = saved_specs(node)
     tensors = dict(zip(specs, map(tensor_over, specs.values(), holders), strict=True))
-    for i, tensor in tensors.items() if local.state.grad_enabled or node.call.op.gradient is PYTHON else ():
+    if not local.state.grad_enabled and node.call.op.gradient is not PYTHON:
+        return tensors
+    for i, tensor in tensors.items():
         if i < len(node.edges):
             tensor._node = node.edges[i]
         elif tensor.is_floating_point():

@@ -65,17 +65,17 @@ def functional_call(
     given = _with_ties(given, current) if tie_weights else given
     places = {name: place for name in given if (place := _place(module, name))}
     unexpected, missing = sorted(given.keys() - places.keys()), sorted(current.keys() - given.keys())
-    if unexpected or (strict and missing):
-        raise RuntimeError(
-            f"functional_call: {type(module).__name__} has nothing named {unexpected}"
-            if unexpected
-            else f"functional_call: {missing} are missing: give them, or pass strict=False"
-        )
+    if unexpected:
+        raise RuntimeError(f"functional_call: {type(module).__name__} has nothing named {unexpected}")
+    if strict and missing:
+        raise RuntimeError(f"functional_call: {missing} are missing: give them, or pass strict=False")
+    if not isinstance(args, tuple):
+        args = () if args is None else (args,)
     originals = [(attributes, key, attributes[key]) for attributes, key in places.values()]
     try:
         for name, (attributes, key) in places.items():
             attributes[key] = given[name]
-        return module(*(() if args is None else args if isinstance(args, tuple) else (args,)), **kwargs or {})
+        return module(*args, **kwargs or {})
     finally:
         for attributes, key, original in originals:
             attributes[key] = original

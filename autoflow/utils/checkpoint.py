@@ -11,10 +11,10 @@ from typing import Any
 
 from autoflow.autograd.batching import Level, innermost, is_symbolic
 from autoflow.autograd.derivative import ends, nested, pulled
-from autoflow.autograd.function import setting, with_backward
 from autoflow.autograd.interception import Interceptor, apply_any
-from autoflow.autograd.modes import grad_mode, is_grad_enabled
+from autoflow.autograd.modes import grad_mode, is_grad_enabled, setting
 from autoflow.autograd.node import LEAF, GraphNode
+from autoflow.autograd.python_steps import with_backward
 from autoflow.autograd.walk import alias, alias_node
 from autoflow.core.op import Op
 from autoflow.core.sizes import Shape
@@ -100,7 +100,8 @@ class _Recomputation:
     def __call__(
         self, gradients: Sequence[Tensor | None], saved: Mapping[int, Tensor], needed: Sequence[bool]
     ) -> list[Tensor | None]:
-        create, sources, count = is_grad_enabled(), list(saved.values()), len(saved) - len(self.read)
+        create, sources = is_grad_enabled(), list(saved.values())
+        count = len(sources) - len(self.read)
         arguments = [alias(_elsewhere(x)) if x.requires_grad else _elsewhere(x) for x in sources[:count]]
         with _cut_off(self.read, [x._node if create else None for x in sources[count:]]):
             with self.replay.again():
@@ -140,10 +141,9 @@ def checkpoint(
     reads.note(outputs)
     backward = _Recomputation(invoke, [*reads.tensors], [y.shape for y in outputs], replay)
     operands = [*tensors, *reads.tensors]
-    made = dict(
-        zip(outputs, with_backward("checkpoint", operands, outputs, backward, range(len(operands))), strict=True)
-    )
-    return mapped(lambda y: made[y] if _differentiable(y) and y.requires_grad else y, results)
+    tracked = with_backward("checkpoint", operands, outputs, backward, kept=range(len(operands)))
+    replacements = {id(y): new for y, new in zip(outputs, tracked, strict=True) if y.requires_grad}
+    return mapped(lambda leaf: replacements.get(id(leaf), leaf), results)
 
 
 def _chained(functions: Iterable[Callable[[Any], Any]], input: Any) -> Any:

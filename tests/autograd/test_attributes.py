@@ -59,3 +59,10 @@ def test_variable_makes_a_leaf_over_the_same_memory():
     variable = af.autograd.Variable(y, requires_grad=True)
     y.data.add_(1)
     assert variable.is_leaf and variable.tolist() == [3, 5, 7] and isinstance(y, af.autograd.Variable)
+
+
+def test_older_programs_may_pass_volatile_and_delete_a_gradient():
+    x = af.autograd.Variable(af.ones(1), requires_grad=True, volatile=False)
+    (x * 2).backward()
+    del x.grad
+    assert x.grad is None
