@@ -29,6 +29,10 @@ class _Described(Constraint):
     def __repr__(self) -> str:
         return self._text
 
+    def __reduce__(self) -> str:
+        """Pickled by its name in this module, since the test is a lambda."""
+        return next(name for name, value in globals().items() if value is self)
+
 
 class interval(Constraint):
     """The numbers between two bounds, both included."""

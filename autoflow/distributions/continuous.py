@@ -170,9 +170,13 @@ class Uniform(_Invertible):
 
     def __init__(self, low: Operand, high: Operand, validate_args: bool | None = None) -> None:
         self._set_up(validate_args, low=low, high=high)
-        self.support = constraints.interval(self.low, self.high)
         if self._validate_args:
             self._require(constraints.positive, self.high - self.low, "high - low")
+
+    @property
+    def support(self) -> Constraint:
+        """The numbers from `low` to `high`."""
+        return constraints.interval(self.low, self.high)
 
     @property
     def mean(self) -> Tensor:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from autoflow.autograd.modes import grad_mode
 from autoflow.core.tensor import Tensor
 from autoflow.distributions import constraints
 from autoflow.distributions.constraints import Constraint
 from autoflow.distributions.distribution import Distribution
-from autoflow.distributions.utils import clamp_probs
+from autoflow.distributions.utils import clamp_probs, lazy_property
 from autoflow.ops.arithmetic import where
 from autoflow.ops.creation import positions
 from autoflow.ops.elementwise import Operand
@@ -25,14 +23,6 @@ def _the_one_given(name: str, probs: Any, logits: Any) -> dict[str, Any]:
     if (probs is None) == (logits is None):
         raise ValueError(f"{name}: give either probs or logits")
     return {"probs": probs} if logits is None else {"logits": logits}
-
-
-class _derived_parameter(functools.cached_property[Tensor]):
-    """Worked out on first use, with history even if that use is under `no_grad`, since it is kept."""
-
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        with grad_mode(True):
-            return super().__get__(instance, owner)
 
 
 class Bernoulli(Distribution):
@@ -49,12 +39,12 @@ class Bernoulli(Distribution):
     ) -> None:
         self._set_up(validate_args, **_the_one_given("Bernoulli", probs, logits))
 
-    @_derived_parameter
+    @lazy_property
     def probs(self) -> Tensor:
         """The probability of 1."""
         return self.logits.sigmoid()
 
-    @_derived_parameter
+    @lazy_property
     def logits(self) -> Tensor:
         """The logarithm of the odds of 1."""
         return clamp_probs(self.probs).logit()
@@ -101,12 +91,12 @@ class _Choice(Distribution):
         self._count = weights.shape[-1]
         super().__init__(weights.shape[:-1], weights.shape[-1:] if self._is_one_hot else (), validate_args)
 
-    @_derived_parameter
+    @lazy_property
     def probs(self) -> Tensor:
         """The probability of each choice."""
         return self.logits.exp()
 
-    @_derived_parameter
+    @lazy_property
     def logits(self) -> Tensor:
         """The logarithm of each choice's probability."""
         return clamp_probs(self.probs).log()

@@ -33,9 +33,13 @@ class Distribution:
         self._batch_shape, self._event_shape = Size(batch_shape), Size(event_shape)
         if validate_args is not None:
             self._validate_args = validate_args
-        for name, constraint in self.arg_constraints.items() if self._validate_args else ():
-            if name in vars(self):
-                self._require(constraint, vars(self)[name], name)
+        if self._validate_args:
+            for name, parameter in self._stored_parameters().items():
+                self._require(self.arg_constraints[name], parameter, name)
+
+    def _stored_parameters(self) -> dict[str, Tensor]:
+        """Those that were given, and those that have been derived from them so far."""
+        return {name: vars(self)[name] for name in self.arg_constraints if name in vars(self)}
 
     def _set_up(self, validate_args: bool | None, **parameters: Any) -> None:
         """Initialise a distribution of scalars, whose parameters broadcast to the batch."""
@@ -114,8 +118,7 @@ class Distribution:
         """The same distributions, repeated to fill a batch shape."""
         result, rank = copy.copy(self), len(self.batch_shape)
         result._batch_shape = Size(batch_shape)
-        for name in self.arg_constraints.keys() & vars(self).keys():
-            parameter = vars(self)[name]
+        for name, parameter in self._stored_parameters().items():
             vars(result)[name] = parameter.expand(*batch_shape, *parameter.shape[rank:])
         return result
 
@@ -134,10 +137,10 @@ class Distribution:
             raise ValueError(f"{name}: expected a tensor as the value, got {type(value).__name__}")
         if sizes.differ(value.shape[max(value.ndim - len(events), 0) :], events):
             raise ValueError(f"{name}: a value of {tuple(value.shape)} does not end in the event shape {tuple(events)}")
-        if self.support is not None:
-            self._require(self.support, value, "the values")
+        if (support := self.support) is not None:
+            self._require(support, value, "the values")
 
     def __repr__(self) -> str:
-        given = {name: vars(self)[name] for name in self.arg_constraints if name in vars(self)}
+        given = self._stored_parameters()
         listed = ", ".join(f"{name}: {x.item() if x.numel() == 1 else tuple(x.shape)}" for name, x in given.items())
         return f"{type(self).__name__}({listed})"

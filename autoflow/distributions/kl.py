@@ -8,12 +8,13 @@ from collections.abc import Callable
 from typing import Any
 
 from autoflow.core.tensor import Tensor
+from autoflow.distributions.combined import Independent
 from autoflow.distributions.continuous import Exponential, Laplace, Normal, Uniform
 from autoflow.distributions.discrete import Bernoulli, Categorical, OneHotCategorical, Poisson
 from autoflow.distributions.distribution import Distribution
 from autoflow.distributions.gamma_family import Beta, Dirichlet, Gamma
-from autoflow.distributions.multivariate import Independent, MultivariateNormal
-from autoflow.distributions.transforms import LogNormal
+from autoflow.distributions.multivariate import MultivariateNormal
+from autoflow.distributions.transformed import LogNormal
 from autoflow.distributions.utils import summed_over_last
 from autoflow.ops.arithmetic import where
 

@@ -1,18 +1,15 @@
-"""Invertible maps with known Jacobians, and the distributions that they make of others."""
+"""Invertible maps with known Jacobians."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
-from autoflow.autograd.modes import no_grad
 from autoflow.core import sizes
 from autoflow.core.tensor import Tensor
 from autoflow.distributions import constraints
 from autoflow.distributions.constraints import Constraint
-from autoflow.distributions.continuous import Normal
-from autoflow.distributions.distribution import Distribution
 from autoflow.distributions.utils import limits, summed_over_last
 from autoflow.ops.elementwise import Operand
 
@@ -44,15 +41,22 @@ class Transform:
         return _Inverse(self)
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self._last[1] if x is self._last[0] else self._remembered(x, self._call(x))[1]
+        if x is self._last[0]:
+            return self._last[1]
+        y = self._call(x)
+        self._remember(x, y)
+        return y
 
     def _inv_call(self, y: Tensor) -> Tensor:
-        return self._last[0] if y is self._last[1] else self._remembered(self._inverse(y), y)[0]
+        if y is self._last[1]:
+            return self._last[0]
+        x = self._inverse(y)
+        self._remember(x, y)
+        return x
 
-    def _remembered(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    def _remember(self, x: Tensor, y: Tensor) -> None:
         if self._cache_size:
             self._last = x, y
-        return x, y
 
     def _call(self, x: Tensor) -> Tensor:
         raise NotImplementedError(f"{type(self).__name__}: define _call()")
@@ -211,76 +215,3 @@ class ComposeTransform(Transform):
         for part in self.parts:
             shape = part.forward_shape(shape)
         return shape
-
-
-class TransformedDistribution(Distribution):
-    """The distribution of another's draws after one transform or several."""
-
-    def __init__(
-        self, base_distribution: Distribution, transforms: Transform | Sequence[Transform],
-        validate_args: bool | None = None,
-    ) -> None:  # fmt: skip
-        self.transforms = [transforms] if isinstance(transforms, Transform) else list(transforms)
-        self._whole, base = ComposeTransform(self.transforms), base_distribution
-        shape, own = tuple(self._whole.forward_shape(base._extended_shape())), len(base.event_shape)
-        rank = max(self._whole.event_dim, own)
-        if rank > len(shape):
-            raise ValueError(f"TransformedDistribution: the transforms need {rank} dimensions, more than {shape} has")
-        self.base_dist = base if shape == base._extended_shape() else base.expand(shape[: len(shape) - own])
-        self.has_rsample, self.support = base.has_rsample, self._whole.codomain if self.transforms else base.support
-        super().__init__(shape[: len(shape) - rank], shape[len(shape) - rank :], validate_args)
-
-    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        with no_grad():
-            return self._whole(self.base_dist.sample(sample_shape))
-
-    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return self._whole(self.base_dist.rsample(sample_shape))
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        self._validate_sample(value)
-        rank, terms = len(self.event_shape), []
-        for transform in reversed(self.transforms):
-            source = transform.inv(value)
-            terms.append(-summed_over_last(transform.log_abs_det_jacobian(source, value), rank - transform.event_dim))
-            value = source
-        return sum(terms, summed_over_last(self.base_dist.log_prob(value), rank - len(self.base_dist.event_shape)))
-
-    def expand(self, batch_shape: Sequence[int]) -> Self:
-        result = super().expand(batch_shape)
-        result.base_dist = self.base_dist.expand((*batch_shape, *self.base_dist.batch_shape[len(self.batch_shape) :]))
-        return result
-
-
-class LogNormal(TransformedDistribution):
-    """The distribution of exp(x), for a normal x with the mean `loc` and the deviation `scale`."""
-
-    base_dist: Normal
-
-    def __init__(self, loc: Operand, scale: Operand, validate_args: bool | None = None) -> None:
-        super().__init__(Normal(loc, scale, validate_args), ExpTransform(), validate_args)
-
-    @property
-    def loc(self) -> Tensor:
-        """The mean of the logarithm."""
-        return self.base_dist.loc
-
-    @property
-    def scale(self) -> Tensor:
-        """The standard deviation of the logarithm."""
-        return self.base_dist.scale
-
-    @property
-    def mean(self) -> Tensor:
-        return (self.loc + self.scale.square() / 2).exp()
-
-    @property
-    def mode(self) -> Tensor:
-        return (self.loc - self.scale.square()).exp()
-
-    @property
-    def variance(self) -> Tensor:
-        return self.scale.square().expm1() * self.mean.square()
-
-    def entropy(self) -> Tensor:
-        return self.base_dist.entropy() + self.loc

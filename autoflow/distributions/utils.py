@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from autoflow.autograd.modes import grad_mode
 from autoflow.core import dtypes
 from autoflow.core.devices import Device
 from autoflow.core.dtypes import DType
@@ -13,6 +14,14 @@ from autoflow.core.tensor import Tensor
 from autoflow.ops.creation import as_tensor
 from autoflow.ops.random import randn
 from autoflow.ops.rearranging import broadcast_tensors
+
+
+class lazy_property(functools.cached_property[Tensor]):
+    """Worked out on first use, with history even if that use is under `no_grad`, since it is kept."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        with grad_mode(True):
+            return super().__get__(instance, owner)
 
 
 def broadcast_all(*values: Any) -> tuple[Tensor, ...]:
@@ -40,4 +49,4 @@ def _standard_normal(shape: Sequence[int], dtype: DType, device: Device | str) -
     return randn(shape, dtype=dtype, device=device)
 
 
-__all__ = ["broadcast_all", "clamp_probs"]
+__all__ = ["broadcast_all", "clamp_probs", "lazy_property"]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 from autoflow.core import dtypes
 from autoflow.core.devices import Device
@@ -31,6 +33,7 @@ def _allowing(name: str, mask: Tensor, *shapes: Shape) -> Tensor:
 
 
 def _both(first: Tensor, second: Tensor) -> Tensor:
+    """One mask with the effect of two. It is boolean only if both are."""
     if first.is_floating_point():
         return first + second if second.is_floating_point() else where(second, first, -math.inf)
     return _both(second, first) if second.is_floating_point() else first & second
@@ -69,28 +72,34 @@ class MultiheadAttention(Module):
         self._reset_parameters()
 
     def _reset_parameters(self) -> None:
-        for name, parameter in self.named_parameters():
-            if name.endswith("bias"):
-                init.zeros_(parameter)
-            elif name != "out_proj.weight":
-                (init.xavier_uniform_ if name.endswith("weight") else init.xavier_normal_)(parameter)
+        starts: list[tuple[Callable[[Tensor], Tensor], list[Any]]] = [
+            (init.xavier_uniform_, [self.q_proj_weight, self.k_proj_weight, self.v_proj_weight, self.in_proj_weight]),
+            (init.xavier_normal_, [self.bias_k, self.bias_v]),
+            (init.zeros_, [self.in_proj_bias, self.out_proj.bias]),
+        ]
+        for fill, parameters in starts:
+            for parameter in parameters:
+                if parameter is not None:
+                    fill(parameter)
+
+    def _projected(self, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
+        joint, bias = self.in_proj_weight, self.in_proj_bias
+        if joint is not None and query is key is value:
+            return list(linear(query, joint, bias).chunk(3, -1))
+        weights = (self.q_proj_weight, self.k_proj_weight, self.v_proj_weight) if joint is None else joint.chunk(3)
+        biases = [None] * 3 if bias is None else bias.chunk(3)
+        return list(map(linear, (query, key, value), weights, biases))
+
+    def _with_added_keys(self, x: Tensor, learned: Tensor | None) -> Tensor:
+        """Keys or values of (N, length, E), followed by the learned one and by zeros, if this layer has those."""
+        if learned is not None:
+            x = cat([x, learned.expand(x.shape[0], 1, -1)], 1)
+        return pad(x, (0, 0, 0, 1)) if self.add_zero_attn else x
 
     def _heads(self, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
         """The projections of batched inputs, each as (N, heads, length, head_dim)."""
-        weight, bias = self.in_proj_weight, self.in_proj_bias
-        if query is key is value and weight is not None:
-            parts = list(linear(query, weight, bias).chunk(3, -1))
-        else:
-            weights = (
-                (self.q_proj_weight, self.k_proj_weight, self.v_proj_weight) if weight is None else weight.chunk(3)
-            )
-            parts = list(map(linear, (query, key, value), weights, [None] * 3 if bias is None else bias.chunk(3)))
-        parts = parts if self.batch_first else [part.transpose(0, 1) for part in parts]
-        for number, learned in enumerate((self.bias_k, self.bias_v), 1):
-            if learned is not None:
-                parts[number] = cat([parts[number], learned.expand(parts[number].shape[0], 1, -1)], 1)
-            if self.add_zero_attn:
-                parts[number] = pad(parts[number], (0, 0, 0, 1))
+        q, k, v = (x if self.batch_first else x.transpose(0, 1) for x in self._projected(query, key, value))
+        parts = q, self._with_added_keys(k, self.bias_k), self._with_added_keys(v, self.bias_v)
         return [part.unflatten(2, (self.num_heads, self.head_dim)).transpose(1, 2) for part in parts]
 
     def _mask(self, padding: Tensor | None, mask: Tensor | None, batch: int, queries: int, keys: int) -> Tensor | None:
@@ -115,29 +124,32 @@ class MultiheadAttention(Module):
         is_causal: bool = False,
     ) -> tuple[Tensor, Tensor | None]:  # fmt: skip
         """The result, and if needed the weights. `is_causal` promises that `attn_mask` is the causal mask."""
-        axis, given = int(not self.batch_first), (query, key, value)
-        inputs = [x.unsqueeze(axis) for x in given] if query.ndim == 2 else given
-        if any(x.ndim != 3 or x.shape[axis] != inputs[0].shape[axis] for x in inputs):
+        given, is_batched = (query, key, value), query.ndim != 2
+        batch_axis, time_axis = (0, 1) if self.batch_first else (1, 0)
+        inputs = given if is_batched else [x.unsqueeze(batch_axis) for x in given]
+        if any(x.ndim != 3 or x.shape[batch_axis] != inputs[0].shape[batch_axis] for x in inputs):
             shapes = [tuple(x.shape) for x in given]
             raise RuntimeError(f"MultiheadAttention: got {shapes}: expected 3 dimensions and one batch size, or 2")
         if is_causal and attn_mask is None:
             raise RuntimeError("MultiheadAttention: is_causal is a hint about attn_mask: give that mask too")
-        if key_padding_mask is not None and query.ndim == 2:
+        if key_padding_mask is not None and not is_batched:
             key_padding_mask = key_padding_mask[None]
         q, k, v = self._heads(*inputs)
-        mask = self._mask(key_padding_mask, attn_mask, q.shape[0], q.shape[2], inputs[1].shape[1 - axis])
-        p, weights = self.dropout if self.training else 0.0, None
+        mask = self._mask(key_padding_mask, attn_mask, q.shape[0], q.shape[2], inputs[1].shape[time_axis])
+        p = self.dropout if self.training else 0.0
         if need_weights:
             weights = dropout(attention_weights(q, k, mask), p).to(v.dtype)
-            mixed, weights = weights @ without_hidden(v, mask), weights.mean(1) if average_attn_weights else weights
+            mixed = weights @ without_hidden(v, mask)
         else:
-            causal = is_causal and key_padding_mask is None and not self._added_keys
-            mixed = scaled_dot_product_attention(q, k, v, None if causal else mask, p, causal)
+            only_causal = is_causal and key_padding_mask is None and not self._added_keys
+            mixed = scaled_dot_product_attention(q, k, v, None if only_causal else mask, p, only_causal)
         merged = mixed.permute((0, 2, 1, 3) if self.batch_first else (2, 0, 1, 3)).flatten(2)
         result = linear(merged, self.out_proj.weight, self.out_proj.bias)
-        return (
-            (result, weights) if query.ndim == 3 else (result.squeeze(axis), weights if weights is None else weights[0])
-        )
+        result = result if is_batched else result.squeeze(batch_axis)
+        if not need_weights:
+            return result, None
+        weights = weights.mean(1) if average_attn_weights else weights
+        return result, weights if is_batched else weights[0]
 
 
 __all__ = ["MultiheadAttention"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, Self
 
@@ -19,8 +20,12 @@ class _Container(Module):
             member = Parameter(member)
         self._register_new(self._holds, name, member)
 
+    @property
+    def _held_names(self) -> Mapping[str, bool]:
+        return self._member_names[self._holds]
+
     def __len__(self) -> int:
-        return len(self._member_names[self._holds])
+        return len(self._held_names)
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={member._spec}" for name, member in self.named_parameters(recurse=False))
@@ -31,27 +36,26 @@ class _List(_Container):
         super().__init__()
         self.extend(() if members is None else members)
 
-    def _like(self, members: dict[str, Any]) -> Any:
-        """A plain container of this kind."""
-        raise NotImplementedError
+    def _sliced(self, members: dict[str, Any]) -> Self:
+        return type(self)(list(members.values()))
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
-            return self._like({name: getattr(self, name) for name in list(self._member_names[self._holds])[index]})
+            return self._sliced({name: getattr(self, name) for name in list(self._held_names)[index]})
         return getattr(self, self._name_at(index))
 
     def _name_at(self, index: int) -> str:
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"{type(self).__name__}: index {index} is out of range for {len(self)} items")
-        return list(self._member_names[self._holds])[index]
+        return list(self._held_names)[index]
 
     def _renumber(self, modules: Iterable[Any]) -> None:
-        for name in list(self._member_names[self._holds]):
+        for name in list(self._held_names):
             delattr(self, name)
         self.extend(modules)
 
     def __iter__(self) -> Iterator[Any]:
-        return map(vars(self).__getitem__, self._member_names[self._holds])
+        return map(vars(self).__getitem__, self._held_names)
 
     def __setitem__(self, index: int, module: Any) -> None:
         self._put(self._name_at(index), module)
@@ -64,9 +68,6 @@ class _List(_Container):
     def __iadd__(self, modules: Iterable[Any]) -> Self:
         return self.extend(modules)
 
-    def __add__(self, modules: Iterable[Any]) -> Any:
-        return self._like({}).extend([*self, *modules])
-
     def pop(self, key: int | slice) -> Any:
         """Remove an item, or several, and return that."""
         found = self[key]
@@ -76,7 +77,7 @@ class _List(_Container):
     def append(self, module: Any) -> Self:
         """Add an item at the end."""
         number = len(self)
-        while str(number) in self._member_names[self._holds]:
+        while str(number) in self._held_names:
             number += 1
         self._put(str(number), module)
         return self
@@ -100,12 +101,16 @@ class Sequential(_List):
 
     def __init__(self, *modules: Module | Mapping[str, Module]) -> None:
         super().__init__()
-        named = modules[0].items() if len(modules) == 1 and isinstance(modules[0], Mapping) else enumerate(modules)
-        for name, module in named:
+        only = modules[0] if len(modules) == 1 else None
+        has_names = isinstance(only, Mapping) and not isinstance(only, Module)
+        for name, module in only.items() if has_names else enumerate(modules):  # type: ignore[union-attr]
             self._put(str(name), module)
 
-    def _like(self, members: dict[str, Any]) -> Sequential:
-        return Sequential(members)
+    def _sliced(self, members: dict[str, Any]) -> Self:
+        return type(self)(OrderedDict(members))
+
+    def __add__(self, modules: Iterable[Module]) -> Sequential:
+        return Sequential(*self, *modules)
 
     def forward(self, input: Any) -> Any:
         for module in self:
@@ -119,8 +124,8 @@ class ModuleList(_List):
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         super().__init__(modules)
 
-    def _like(self, members: dict[str, Any]) -> ModuleList:
-        return ModuleList(members.values())
+    def __add__(self, modules: Iterable[Module]) -> ModuleList:
+        return ModuleList([*self, *modules])
 
 
 class ParameterList(_List):
@@ -131,15 +136,12 @@ class ParameterList(_List):
     def __init__(self, values: Iterable[Tensor] | None = None) -> None:
         super().__init__(values)
 
-    def _like(self, members: dict[str, Any]) -> ParameterList:
-        return ParameterList(members.values())
-
 
 class _Dict(_Container, MutableMapping[str, Any]):
     __eq__, __hash__ = object.__eq__, object.__hash__
 
     def __getitem__(self, key: str) -> Any:
-        if key not in self._member_names[self._holds]:
+        if key not in self._held_names:
             raise KeyError(key)
         return getattr(self, key)
 
@@ -152,7 +154,7 @@ class _Dict(_Container, MutableMapping[str, Any]):
         delattr(self, key)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._member_names[self._holds])
+        return iter(self._held_names)
 
 
 class ModuleDict(_Dict):
@@ -171,6 +173,11 @@ class ParameterDict(_Dict):
     def __init__(self, parameters: Mapping[str, Tensor] | Iterable[tuple[str, Tensor]] | None = None) -> None:
         super().__init__()
         self.update(parameters or ())
+
+    def update(self, parameters: Any) -> None:  # type: ignore[override]
+        """Add several parameters. As in PyTorch, those of a plain dictionary come in the order of their keys."""
+        is_plain = isinstance(parameters, Mapping) and not isinstance(parameters, OrderedDict | ParameterDict)
+        super().update({key: parameters[key] for key in sorted(parameters)} if is_plain else parameters)
 
 
 class DataParallel(Module):

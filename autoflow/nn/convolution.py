@@ -26,7 +26,8 @@ class _ConvNd(Weighted):
         dilation: Sizes = 1, groups: int = 1, bias: bool = True, padding_mode: str = "zeros",
         device: Device | str | None = None, dtype: DType | None = None,
     ) -> None:  # fmt: skip
-        name, modes = type(self).__name__, ("zeros", *(() if self.transposed else PADDING_MODES[1:]))
+        name = type(self).__name__
+        modes = ("zeros",) if self.transposed else ("zeros", *PADDING_MODES[1:])
         if groups < 1 or in_channels % groups or out_channels % groups:
             raise ValueError(f"{name}: groups={groups} must divide both {in_channels} and {out_channels} channels")
         if padding_mode not in modes:
@@ -37,7 +38,7 @@ class _ConvNd(Weighted):
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
         self.kernel_size, self.stride, _, self.dilation = window
         self.padding = padding if isinstance(padding, str) else window.padding
-        self.padding_mode = padding_mode
+        self.padding_mode, self.output_padding = padding_mode, (0,) * self._rank
         self.reset_parameters()
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -45,7 +46,8 @@ class _ConvNd(Weighted):
         padding: Sizes | str = self.padding
         if self.padding_mode != "zeros":
             sides = convolution._padding(type(self).__name__, padding, self.kernel_size, self.stride, self.dilation)
-            input, padding = pad(input, sum(reversed(sides), ()), self.padding_mode), 0
+            widths = [width for pair in reversed(sides) for width in pair]
+            input, padding = pad(input, widths, self.padding_mode), 0
         return self._function(input, weight, bias, self.stride, padding, self.dilation, self.groups)
 
     def forward(self, input: Tensor) -> Tensor:

@@ -29,10 +29,12 @@ class Hooks:
 
     def run(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """`module.forward`, with the hooks around it."""
-        waiting, result = list(self.after.values()), None
+        waiting = list(self.after.values())
+        result = watch = None
 
-        def after(hook: Hook) -> Any:
-            return hook.function(module, args, *([kwargs] if hook.with_kwargs else ()), result)
+        def call_after(hook: Hook) -> Any:
+            given = (args, kwargs) if hook.with_kwargs else (args,)
+            return hook.function(module, *given, result)
 
         try:
             for hook in list(self.before.values()):
@@ -40,26 +42,26 @@ class Hooks:
                     args, kwargs = hook.function(module, args, kwargs) or (args, kwargs)
                 elif (changed := hook.function(module, args)) is not None:
                     args = changed if isinstance(changed, tuple) else (changed,)
-            watch = (
-                _Watch(module, self) if (self.before_backward or self.after_backward) and is_grad_enabled() else None
-            )
-            args = watch.inputs(args) if watch else args
+            if (self.before_backward or self.after_backward) and is_grad_enabled():
+                watch = _Watch(module, self, args)
+                args = _tapped(args, watch.at_inputs)
             result = module.forward(*args, **kwargs)
             while waiting:
-                result = result if (changed := after(waiting.pop(0))) is None else changed
+                if (changed := call_after(waiting.pop(0))) is not None:
+                    result = changed
         finally:
-            for hook in waiting:
+            for hook in waiting:  # those that an error has skipped
                 if hook.always_call:
-                    after(hook)
-        return watch.outputs(result) if watch else result
+                    call_after(hook)
+        return result if watch is None else watch.tap_outputs(result)
 
 
 def add(hooks: dict[int, Hook], hook: Hook, prepend: bool) -> RemovableHandle:
-    older = dict(hooks)
-    while (handle := RemovableHandle(hooks, hook)).id in older:  # an unpickled Module has another process's numbers
-        hooks.update(older)
+    older = list(hooks)
+    handle = RemovableHandle(hooks, hook)
     if prepend:
-        hooks.update({number: hooks.pop(number) for number in older})
+        for number in older:
+            hooks[number] = hooks.pop(number)
     return handle
 
 
@@ -83,30 +85,33 @@ def _tracked(values: Sequence[Any]) -> list[int]:
     return places if any(values[place].requires_grad for place in places) else []
 
 
+def _replaced(values: Sequence[Any], places: Sequence[int], others: Sequence[Any]) -> tuple[Any, ...]:
+    by_place = dict(zip(places, others, strict=True))
+    return tuple(by_place.get(place, value) for place, value in enumerate(values))
+
+
 def _tapped(values: Sequence[Any], change: Callable[[Gradients], Gradients]) -> tuple[Any, ...]:
     """`values`, whose gradients will pass through `change`, with None for each that has none."""
     places, count = _tracked(values), len(values)
+    if not places:
+        return tuple(values)
 
-    def spread(gradients: Gradients) -> Gradients:
-        changed = change(tuple(map(dict(zip(places, gradients, strict=True)).get, range(count))))
+    def change_tracked(gradients: Gradients) -> Gradients:
+        changed = change(_replaced([None] * count, places, gradients))
         return tuple(changed[place] for place in places)
 
-    copies = dict(zip(places, _Tap.apply(spread, *(values[i] for i in places)), strict=True)) if places else {}
-    return tuple(copies.get(place, value) for place, value in enumerate(values))
+    return _replaced(values, places, _Tap.apply(change_tracked, *(values[place] for place in places)))
 
 
 class _Watch:
     """Runs the backward hooks of one call."""
 
-    def __init__(self, module: Any, hooks: Hooks) -> None:
+    def __init__(self, module: Any, hooks: Hooks, args: tuple[Any, ...]) -> None:
         self.module, self.hooks = module, hooks
+        self.count, self.reaches_inputs = len(args), bool(_tracked(args))
         self.output_gradients: Gradients = ()
 
-    def inputs(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        self.count, self.reaches_inputs = len(args), bool(_tracked(args))
-        return _tapped(args, self._at_inputs)
-
-    def outputs(self, result: Any) -> Any:
+    def tap_outputs(self, result: Any) -> Any:
         if not isinstance(result, tuple):
             return _tapped([result], self._at_outputs)[0]
         return getattr(result, "_make", tuple)(_tapped(result, self._at_outputs))
@@ -122,9 +127,9 @@ class _Watch:
     def _at_outputs(self, gradients: Gradients) -> Gradients:
         self.output_gradients = gradients = self._through(self.hooks.before_backward, gradients)
         if not self.reaches_inputs:
-            self._at_inputs((None,) * self.count)
+            self.at_inputs((None,) * self.count)
         return gradients
 
-    def _at_inputs(self, gradients: Gradients) -> Gradients:
+    def at_inputs(self, gradients: Gradients) -> Gradients:
         outputs, self.output_gradients = self.output_gradients, ()
         return self._through(self.hooks.after_backward, gradients, outputs) if outputs else gradients

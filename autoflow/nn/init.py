@@ -9,7 +9,7 @@ import numpy as np
 from autoflow.autograd.modes import no_grad
 from autoflow.core import arrays, dtypes
 from autoflow.core.tensor import Tensor
-from autoflow.ops.creation import eye
+from autoflow.ops import creation
 from autoflow.ops.random import Generator, rand, randn
 
 _GAINS = {"sigmoid": 1.0, "tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75, "linear": 1.0} | {
@@ -27,6 +27,7 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
 
 
 def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
+    """Initialisers written for PyTorch import this, and `_calculate_correct_fan`, by name."""
     if tensor.ndim < 2:
         raise ValueError(
             f"init: {tuple(tensor.shape)} has no fan in and fan out: give a weight of 2 or more dimensions"
@@ -81,10 +82,15 @@ def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Generator | Non
     return normal_(tensor, 0.0, _xavier_std(tensor, gain), generator)
 
 
-def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
-    if mode not in ("fan_in", "fan_out"):
+def _calculate_correct_fan(tensor: Tensor, mode: str) -> int:
+    fans = dict(zip(("fan_in", "fan_out"), _calculate_fan_in_and_fan_out(tensor), strict=True))
+    if mode.lower() not in fans:
         raise ValueError(f"init: unknown mode {mode!r}: use 'fan_in' or 'fan_out'")
-    return calculate_gain(nonlinearity, a) / math.sqrt(max(1, _calculate_fan_in_and_fan_out(tensor)[mode == "fan_out"]))
+    return fans[mode.lower()]
+
+
+def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
+    return calculate_gain(nonlinearity, a) / math.sqrt(max(1, _calculate_correct_fan(tensor, mode)))
 
 
 def kaiming_uniform_(
@@ -138,19 +144,21 @@ def eye_(tensor: Tensor) -> Tensor:
     """Fill a matrix with ones on the diagonal, and zeros elsewhere."""
     if tensor.ndim != 2:
         raise ValueError(f"eye_: expected a matrix, got {tuple(tensor.shape)}")
-    return _fill(tensor, eye(tensor.size(0), tensor.size(1)))
+    return _fill(tensor, creation.eye(tensor.size(0), tensor.size(1)))
 
 
 def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     """Fill a convolution's weight so that it passes on as many channels as it can, unchanged."""
     if tensor.ndim < 3 or tensor.size(0) % groups:
         raise ValueError(f"dirac_: {tuple(tensor.shape)} is not the weight of a convolution in {groups} group(s)")
-    for centre in zeros_(tensor).detach()[(..., *(taps // 2 for taps in tensor.shape[2:]))].chunk(groups):
-        eye_(centre)
+    middle = [taps // 2 for taps in tensor.shape[2:]]
+    for group in zeros_(tensor).detach().chunk(groups):
+        eye_(group[(..., *middle)])
     return tensor
 
 
 # The spellings of older programs.
-constant, normal, orthogonal, uniform = constant_, normal_, orthogonal_, uniform_
+constant, dirac, eye = constant_, dirac_, eye_
+normal, orthogonal, uniform = normal_, orthogonal_, uniform_
 kaiming_normal, kaiming_uniform = kaiming_normal_, kaiming_uniform_
 xavier_normal, xavier_uniform = xavier_normal_, xavier_uniform_

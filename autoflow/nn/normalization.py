@@ -115,7 +115,8 @@ class _Tracking(_Affine):
         self.reset_running_stats()
         super().reset_parameters()
 
-    def _require_rank(self, input: Tensor) -> None:
+    def _check_input_dim(self, input: Tensor) -> None:
+        """Subclasses written for PyTorch call and override this by name."""
         if input.ndim not in self._ranks:
             expected = " or ".join(map(str, self._ranks))
             raise ValueError(f"{type(self).__name__}: expected {expected} dimensions, got {tuple(input.shape)}")
@@ -123,17 +124,19 @@ class _Tracking(_Affine):
 
 class _BatchNorm(_Tracking):
     def forward(self, input: Tensor) -> Tensor:
-        self._require_rank(input)
-        tracks = self.training and self.track_running_stats and self.num_batches_tracked is not None
+        self._check_input_dim(input)
+        mean, variance, counter = self.running_mean, self.running_var, None
+        if self.training and self.track_running_stats:
+            counter = self.num_batches_tracked
+        elif self.training:
+            mean = variance = None
         momentum: float | Tensor = self.momentum or 0.0
-        if tracks and self.momentum is None:
-            momentum = 1 / (self.num_batches_tracked + 1).double()
-        mean, variance = (self.running_mean, self.running_var) if tracks or not self.training else (None, None)
-        result = batch_norm(
-            input, mean, variance, self.weight, self.bias, self.training or mean is None, momentum, self.eps
-        )
-        if tracks:
-            self.num_batches_tracked.add_(1)
+        if counter is not None and self.momentum is None:
+            momentum = 1 / (counter + 1).double()
+        uses_batch = self.training or mean is None
+        result = batch_norm(input, mean, variance, self.weight, self.bias, uses_batch, momentum, self.eps)
+        if counter is not None:  # last, so that a refused input changes nothing
+            counter.add_(1)
         return result
 
 
@@ -164,11 +167,13 @@ class _InstanceNorm(_Tracking):
         super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
 
     def forward(self, input: Tensor) -> Tensor:
-        self._require_rank(input)
-        batched, own = input.ndim == self._ranks[1], self.training or not self.track_running_stats
-        tensors = self.running_mean, self.running_var, self.weight, self.bias
-        result = instance_norm(input if batched else input[None], *tensors, own, self.momentum or 0.0, self.eps)
-        return result if batched else result[0]
+        self._check_input_dim(input)
+        is_batched, uses_sample = input.ndim == self._ranks[1], self.training or not self.track_running_stats
+        result = instance_norm(
+            input if is_batched else input[None], self.running_mean, self.running_var, self.weight, self.bias,
+            uses_sample, self.momentum or 0.0, self.eps,
+        )  # fmt: skip
+        return result if is_batched else result[0]
 
 
 class InstanceNorm1d(_InstanceNorm):

@@ -43,13 +43,19 @@ class _Recurrent(Module):
         self.mode, self.input_size, self.hidden_size = mode, input_size, hidden_size
         self.bias, self.proj_size = bias, proj_size
 
+    @property
+    def _projected_size(self) -> int:
+        return self.proj_size or self.hidden_size
+
     def _add_weights(self, suffix: str, inputs: int, device: Device | str | None, dtype: DType | None) -> None:
         gates = recurrent.CELLS[self.mode].gates * self.hidden_size
-        bias, projection = self.bias and (gates,), self.proj_size and (self.proj_size, self.hidden_size)
-        shapes = (gates, inputs), (gates, self.proj_size or self.hidden_size), bias, bias, projection
-        for name, shape in zip(_WEIGHTS, shapes, strict=True):
-            if shape:
-                self.register_parameter(name + suffix, Parameter(empty(shape, device=device, dtype=dtype)))
+        shapes: dict[str, Shape] = {"weight_ih": (gates, inputs), "weight_hh": (gates, self._projected_size)}
+        if self.bias:
+            shapes |= {"bias_ih": (gates,), "bias_hh": (gates,)}
+        if self.proj_size:
+            shapes["weight_hr"] = self.proj_size, self.hidden_size
+        for name, shape in shapes.items():
+            self.register_parameter(name + suffix, Parameter(empty(shape, device=device, dtype=dtype)))
 
     def reset_parameters(self) -> None:
         """Draw the starting values again."""
@@ -65,8 +71,9 @@ class _Recurrent(Module):
 
     def _start(self, hx: Any, leading: Shape, like: Tensor) -> State:
         """The parts of the state, each of (*leading, size): those given, or zeros."""
-        shapes = [(*leading, self.proj_size or self.hidden_size), (*leading, self.hidden_size)]
-        shapes = shapes if self.mode == "LSTM" else shapes[:1]
+        shapes = [(*leading, self._projected_size)]
+        if self.mode == "LSTM":
+            shapes.append((*leading, self.hidden_size))
         if hx is None:
             return [like.new_zeros(shape) for shape in shapes]
         parts = list(hx) if isinstance(hx, Sequence) else [hx]
@@ -100,13 +107,17 @@ class RNNBase(_Recurrent):
         self.num_layers, self.batch_first = num_layers, batch_first
         self.dropout, self.bidirectional = float(dropout), bool(bidirectional)
         for layer in range(num_layers):
+            inputs = self._projected_size * self._directions if layer else input_size
             for suffix in self._suffixes(layer):
-                inputs = (proj_size or hidden_size) * (1 + self.bidirectional) if layer else input_size
                 self._add_weights(suffix, inputs, device, dtype)
         self.reset_parameters()
 
+    @property
+    def _directions(self) -> int:
+        return 2 if self.bidirectional else 1
+
     def _suffixes(self, layer: int) -> list[str]:
-        return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
+        return [f"_l{layer}", f"_l{layer}_reverse"][: self._directions]
 
     def _weights(self, suffix: str) -> list[Any]:
         return [getattr(self, name + suffix, None) for name in _WEIGHTS]
@@ -140,13 +151,14 @@ class RNNBase(_Recurrent):
             return state if order is None else [part.index_select(1, order) for part in state]
 
         present = presence(input)
-        self._require_input(x := scattered(input.data, present), 3)
+        x = scattered(input.data, present)
+        self._require_input(x, 3)
         start = ordered(self._start(hx, (depth, x.shape[1]), x), input.sorted_indices)
         output, final = self._run(x, start, arrays.copy_of(present[..., None]))
         return input._replace(data=gathered(output, present)), _as_given(ordered(final, input.unsorted_indices))
 
     def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
-        depth = self.num_layers * (1 + self.bidirectional)
+        depth = self.num_layers * self._directions
         if isinstance(input, PackedSequence):
             return self._run_packed(input, hx, depth)
         self._require_input(input, 3)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -25,6 +26,8 @@ def joined(path: str, name: str) -> str:
 def entries(root: Module) -> Iterator[tuple[str, Tensor]]:
     """The tensors of a `state_dict`. A tied one comes under each of its names."""
     for path, module in root.named_modules(remove_duplicate=False):
+        if hasattr(type(module), "get_extra_state"):
+            warnings.warn(f"state_dict: {type(module).__name__}'s extra state is left out: use a buffer", stacklevel=3)
         for name, persistent in (*module._member_names["parameter"].items(), *module._member_names["buffer"].items()):
             if persistent and (tensor := getattr(module, name)) is not None:
                 yield joined(path, name), tensor
@@ -56,11 +59,9 @@ def load(module: Module, values: Mapping[str, Tensor], strict: bool, assign: boo
     targets = {name: target for name, target in targets.items() if name in values}
     problems = list(_conflicts(targets, values, assign))
     if strict:
-        problems += [
-            f"{kind} keys {names} (strict=False allows that)"
-            for kind, names in zip(("missing", "unexpected"), keys, strict=True)
-            if names
-        ]
+        for kind, names in (("missing", keys.missing_keys), ("unexpected", keys.unexpected_keys)):
+            if names:
+                problems.append(f"{kind} keys {names} (strict=False allows that)")
     if problems:
         raise RuntimeError(f"load_state_dict: nothing was loaded into {type(module).__name__}: {'; '.join(problems)}")
     # A value in the Module's own memory is copied first, or an earlier write could change it.

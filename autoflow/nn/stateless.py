@@ -6,7 +6,6 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autoflow.core.tensor import Tensor
 from autoflow.nn.module import Module
 
 
@@ -22,22 +21,29 @@ class Stateless(Module):
     """`class ELU(Stateless, of=elu)` takes the arguments that follow the function's `inputs`, as attributes.
 
     `order` lists them if they are fewer, or in another order. A parameter of the function named `training` gets
-    the Module's mode. Settings that are tensors become buffers.
+    the Module's mode.
     """
 
     _signature: inspect.Signature
+    _superseded: tuple[str, ...] = ()
+    """Arguments that the constructor takes, but that `forward` does not pass on."""
+    __signature__: inspect.Signature | None
 
     def __init_subclass__(
         cls, of: Callable[..., Any] | None = None, inputs: int = 1, order: tuple[str, ...] = ()
     ) -> None:
-        if of is not None:
-            parameters = inspect.signature(of).parameters
-            given, settings = list(parameters)[:inputs], list(parameters)[inputs:]
-            taken = order or tuple(name for name in settings if name != "training")
-            cls._shown = tuple(name for name in taken if name not in ("size_average", "reduce"))
-            cls._signature = cls.__signature__ = inspect.Signature([parameters[name] for name in taken])  # type: ignore[attr-defined]
-            if "forward" not in vars(cls):
-                cls.forward = _forward(of, given, [name for name in settings if name in (*taken, "training")])
+        super().__init_subclass__()
+        if of is None:
+            if "__init__" in vars(cls):
+                cls.__signature__ = None
+            return
+        parameters = inspect.signature(of).parameters
+        names = list(parameters)
+        arguments = order or [name for name in names[inputs:] if name != "training"]
+        cls._signature = cls.__signature__ = inspect.Signature([parameters[name] for name in arguments])
+        cls._shown = tuple(name for name in arguments if name not in cls._superseded)
+        if "forward" not in vars(cls):
+            cls.forward = _forward(of, names[:inputs], [name for name in names if name in (*cls._shown, "training")])
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
@@ -47,7 +53,4 @@ class Stateless(Module):
             raise TypeError(f"{type(self).__name__}{self._signature}: {error}") from None
         bound.apply_defaults()
         for name, value in bound.arguments.items():
-            if isinstance(value, Tensor):
-                self.register_buffer(name, value)
-            else:
-                setattr(self, name, value)
+            setattr(self, name, value)

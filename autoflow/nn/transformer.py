@@ -45,8 +45,10 @@ class _Layer(Module):
         self.linear1 = Linear(d_model, dim_feedforward, **options)
         self.dropout = Dropout(dropout)
         self.linear2 = Linear(dim_feedforward, d_model, **options)
-        for number in range(1, len(self._attentions) + 2):
+        blocks = range(1, len(self._attentions) + 2)
+        for number in blocks:
             self.add_module(f"norm{number}", LayerNorm(d_model, layer_norm_eps, **options))
+        for number in blocks:
             self.add_module(f"dropout{number}", Dropout(dropout))
         self.norm_first = norm_first
         self.activation = _ACTIVATIONS[activation] if isinstance(activation, str) else activation
@@ -68,8 +70,9 @@ class _Layer(Module):
 def _attend(
     attention: Module, x: Tensor, memory: Tensor, mask: Tensor | None, padding: Tensor | None, is_causal: bool
 ) -> Tensor:
-    masks = {"attn_mask": mask, "key_padding_mask": padding}
-    return attention(x, memory, memory, need_weights=False, is_causal=is_causal, **masks)[0]
+    return attention(
+        x, memory, memory, attn_mask=mask, key_padding_mask=padding, is_causal=is_causal, need_weights=False
+    )[0]
 
 
 class TransformerEncoderLayer(_Layer):
@@ -164,16 +167,17 @@ class Transformer(Module):
         device: Device | str | None = None, dtype: DType | None = None,
     ) -> None:  # fmt: skip
         super().__init__()
+        options: dict[str, Any] = {"bias": bias, "device": device, "dtype": dtype}
+        settings = d_model, nhead, dim_feedforward, dropout, activation, layer_norm_eps, batch_first, norm_first
 
-        def parts(kind: type[_Layer], count: int) -> tuple[Module, int, Module]:
-            shared = bias, device, dtype
-            layer = kind(
-                d_model, nhead, dim_feedforward, dropout, activation, layer_norm_eps, batch_first, norm_first, *shared
-            )
-            return layer, count, LayerNorm(d_model, layer_norm_eps, True, *shared)
+        def stack(kind: type[_Stack], layer: type[_Layer], count: int) -> Module:
+            return kind(layer(*settings, **options), count, LayerNorm(d_model, layer_norm_eps, **options))
 
-        self.encoder = custom_encoder or TransformerEncoder(*parts(TransformerEncoderLayer, num_encoder_layers))
-        self.decoder = custom_decoder or TransformerDecoder(*parts(TransformerDecoderLayer, num_decoder_layers))
+        if custom_encoder is None:
+            custom_encoder = stack(TransformerEncoder, TransformerEncoderLayer, num_encoder_layers)
+        if custom_decoder is None:
+            custom_decoder = stack(TransformerDecoder, TransformerDecoderLayer, num_decoder_layers)
+        self.encoder, self.decoder = custom_encoder, custom_decoder
         self.d_model, self.nhead, self.batch_first = d_model, nhead, batch_first
         for parameter in self.parameters():
             if parameter.ndim > 1:

@@ -1,5 +1,5 @@
 """Data loading and activation checkpointing."""
 
-from autoflow.utils import checkpoint, data
+from autoflow.utils import checkpoint, data, import_paths
 
 __all__ = ["checkpoint", "data"]

@@ -42,6 +42,11 @@ def _ignore(*arguments: object, **named: object) -> None:
     """Accept a setting that has no effect on the CPU."""
 
 
+def _unchanged(function: Callable[..., Any] | None = None, **named: object) -> Any:
+    """A decorator, with or without arguments, that has no effect on the CPU."""
+    return _unchanged if function is None else function
+
+
 def _constant(value: object) -> Callable[..., Any]:
     def answer(*arguments: object, **named: object) -> object:
         return value
@@ -93,13 +98,14 @@ _IDLE = dict.fromkeys(
 _UNUSED = dict.fromkeys(
     ["max_memory_allocated", "max_memory_reserved", "memory_allocated", "memory_reserved"], _constant(0)
 )
+_MARKS = dict.fromkeys(["custom_bwd", "custom_fwd"], _unchanged)
 
-amp = _module("amp", autocast=autocast, GradScaler=GradScaler)
+amp = _module("amp", autocast=autocast, GradScaler=GradScaler, **_MARKS)
 accelerator = _module("accelerator", current_accelerator=_constant(None), **_ABSENT, **_IDLE)
 mps, xpu = _module("mps", **_ABSENT, **_IDLE), _module("xpu", **_ABSENT, **_IDLE)
 cuda = _module(
     "cuda",
-    amp=_module("cuda.amp", autocast=lambda *arguments, **named: autocast(), GradScaler=GradScaler),
+    amp=_module("cuda.amp", autocast=lambda *arguments, **named: autocast(), GradScaler=GradScaler, **_MARKS),
     is_bf16_supported=_constant(False),
     is_initialized=_constant(False),
     set_device=lambda device: require_cpu("set_device", "cuda"),
@@ -109,7 +115,16 @@ cuda = _module(
 )
 backends = _module(
     "backends",
-    cudnn=_module("backends.cudnn", enabled=False, benchmark=False, deterministic=True, allow_tf32=False, **_ABSENT),
+    cudnn=_module(
+        "backends.cudnn",
+        enabled=False,
+        benchmark=False,
+        deterministic=True,
+        allow_tf32=False,
+        flags=_constant(contextlib.nullcontext()),
+        version=_constant(None),
+        **_ABSENT,
+    ),
     cuda=_module("backends.cuda", matmul=types.SimpleNamespace(allow_tf32=False), is_built=_constant(False)),
     mps=_module("backends.mps", is_built=_constant(False), **_ABSENT),
 )
@@ -118,7 +133,7 @@ set_float32_matmul_precision = set_num_interop_threads = use_deterministic_algor
 is_autocast_enabled = _constant(False)
 
 # TorchScript's decorators only mark code for its compiler, so the code runs as it is.
-vars(jit).update(dict.fromkeys(["export", "ignore", "script", "unused"], lambda function: function))
+vars(jit).update(dict.fromkeys(["export", "ignore", "script", "unused"], _unchanged))
 vars(jit).update(dict.fromkeys(["is_scripting", "is_tracing"], _constant(False)))
 
 __all__ = [

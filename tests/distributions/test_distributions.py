@@ -1,7 +1,7 @@
 """Every distribution against PyTorch's formulas, and its draws against its own moments."""
 
-import importlib
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -203,7 +203,19 @@ def test_a_policy_step_is_the_same_under_jit():
     assert_same(run(af.jit(step)), run(step))
 
 
-@pytest.mark.parametrize("module", ["normal.Normal", "multivariate_normal.MultivariateNormal", "kl.kl_divergence"])
-def test_names_can_be_imported_from_pytorchs_modules(module):
-    path, name = module.split(".")
-    assert getattr(importlib.import_module(f"autoflow.distributions.{path}"), name) is getattr(distributions, name)
+@each_family
+def test_a_pickled_distribution_is_the_same(family):
+    distribution = _build(af, family, [parameter.detach() for parameter in _parameters(af)])
+    draw = distribution.sample()
+    assert_same(pickle.loads(pickle.dumps(distribution)).log_prob(draw), distribution.log_prob(draw))
+
+
+def test_a_distribution_follows_changes_to_its_attributes():
+    def changed(T):
+        D = T.distributions
+        uniform, shifted = D.Uniform(0.0, 1.0), D.TransformedDistribution(D.Uniform(0.0, 1.0), [D.ExpTransform()])
+        uniform.high = uniform.high * 3
+        shifted.transforms.append(D.AffineTransform(-10.0, 1.0))
+        return [uniform.log_prob(T.tensor(2.0)), shifted.log_prob(T.tensor(-8.0)), shifted.sample() < 0]
+
+    assert_same(changed(af), changed(torch))

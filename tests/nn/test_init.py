@@ -32,9 +32,11 @@ def test_random_values_are_distributed_as_in_pytorch(name, arguments):
         ("zeros_", (2,), ()),
         ("ones_", (), ()),
         ("eye_", (2, 3), ()),
+        ("eye", (3, 2), ()),
         ("dirac_", (6, 2, 3, 4), (2,)),
     ],
 )
+@pytest.mark.filterwarnings("ignore::FutureWarning")  # PyTorch's, about the older spellings
 def test_fixed_values_match_pytorch(name, shape, arguments):
     assert_same(*(getattr(T.nn.init, name)(T.nn.Parameter(T.full(shape, 7.0)), *arguments) for T in (af, torch)))
 

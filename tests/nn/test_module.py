@@ -1,6 +1,8 @@
 """Module: its members, its state, its hooks, and the containers."""
 
+import collections
 import copy
+import inspect
 import itertools
 
 import pytest
@@ -177,15 +179,9 @@ def test_a_compiled_module_keeps_its_results_and_copies():
     assert_same([twin(x), layer(x)], [wanted, layer.bias])
 
 
-def test_pytorchs_import_paths_work():
-    from autoflow.nn.modules.batchnorm import _BatchNorm
-    from autoflow.nn.modules.loss import _Loss
-    from autoflow.nn.modules.module import Module
-
-    from autoflow.nn.modules.utils import _pair
-
-    assert Module is nn.Module and isinstance(nn.BatchNorm2d(1), _BatchNorm)
-    assert isinstance(nn.L1Loss(), _Loss) and _Loss(size_average=False).reduction == "sum" and _pair(3) == (3, 3)
+def test_pytorchs_base_classes_and_helpers_work():
+    assert isinstance(nn.BatchNorm2d(1), nn.modules.batchnorm._BatchNorm) and nn.modules.utils._pair(3) == (3, 3)
+    assert isinstance(nn.L1Loss(), nn.modules.loss._Loss) and nn.modules.loss._Loss(False).reduction == "sum"
 
 
 def test_a_lazy_layer_becomes_the_plain_one_and_keeps_its_parameters():
@@ -245,3 +241,65 @@ def test_backward_hooks_see_and_change_what_pytorchs_do(tracked, either_way):
 
     ours, theirs = twins(lambda T: T.nn.Bilinear(2, 2, 3))
     either_way(lambda: assert_same(run(af, ours), run(torch, theirs)))
+
+
+def test_a_slice_keeps_the_class_of_its_sequential():
+    class Residual(nn.Sequential):
+        def forward(self, x):
+            return x + super().forward(x)
+
+    assert Residual(nn.ReLU(), nn.Tanh())[:1](af.ones(1)).item() == 2
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda nn, ones: nn.ParameterDict({"b": ones, "a": ones + 1}),
+        lambda nn, ones: nn.ParameterDict(collections.OrderedDict(b=ones, a=ones + 1)),
+        lambda nn, ones: nn.Sequential(nn.ModuleDict({"a": nn.PReLU()})),
+        lambda nn, ones: nn.TransformerDecoderLayer(2, 1, 2),
+        lambda nn, ones: nn.Transformer(2, 1, 1, 1, 2, custom_encoder=nn.Sequential()),
+        lambda nn, ones: nn.BCEWithLogitsLoss(ones, pos_weight=nn.Parameter(ones)),
+        lambda nn, ones: nn.modules.loss._WeightedLoss(ones),
+        lambda nn, ones: nn.Softplus(ones),
+        lambda nn, ones: nn.utils.parametrizations.spectral_norm(
+            nn.utils.parametrizations.weight_norm(nn.Linear(1, 1))
+        ),
+    ],
+)
+def test_layers_hold_pytorchs_members_in_its_order(build):
+    ours, theirs = twins(lambda T: build(T.nn, T.ones(1)))
+    assert list(dict(ours.named_modules())) == list(dict(theirs.named_modules()))
+
+
+def test_the_settings_of_a_loss_can_change_after_the_older_arguments_chose_them():
+    loss = nn.CrossEntropyLoss(size_average=False)
+    assert loss.reduction == "sum"
+    loss.reduction, loss.weight = "none", af.ones(3)
+    assert loss(af.zeros(2, 3), af.tensor([0, 1])).shape == (2,) and list(loss.state_dict()) == ["weight"]
+
+
+def test_a_subclass_of_a_stateless_layer_shows_its_own_arguments():
+    assert list(inspect.signature(nn.UpsamplingNearest2d).parameters) == ["size", "scale_factor"]
+
+
+def test_a_batch_norm_with_its_own_check_and_no_counter_tracks_statistics():
+    def tracked(T):
+        class AnyRank(T.nn.modules.batchnorm._BatchNorm):
+            def _check_input_dim(self, input):
+                assert input.ndim > 1
+
+        layer = AnyRank(2)
+        layer.num_batches_tracked = None
+        return [layer(T.tensor(normal(4, 2))), *layer.buffers()]
+
+    assert_same(tracked(af), tracked(torch))
+
+
+def test_extra_state_is_not_left_out_in_silence():
+    class Counting(nn.Module):
+        def get_extra_state(self):
+            return 3
+
+    with pytest.warns(UserWarning, match="Counting's extra state"):
+        nn.Sequential(Counting()).state_dict()

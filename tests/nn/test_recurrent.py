@@ -80,3 +80,10 @@ def test_a_layer_runs_in_a_session_with_any_batch_size():
 def test_bad_input_is_refused(error, message, call):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_packed_sequence_works_out_the_inverse_of_its_order():
+    x = af.tensor(normal(4, 3, 1))
+    packed = pack_padded_sequence(x, [2, 4, 3], enforce_sorted=False)
+    rebuilt = PackedSequence(packed.data, packed.batch_sizes, packed.sorted_indices)
+    assert_same(list(pad_packed_sequence(rebuilt)), list(pad_packed_sequence(packed)))

@@ -91,6 +91,11 @@ def test_workers_give_pytorchs_batches_in_its_order(name):
     assert described(list(iter(ours))) == described(list(iter(theirs)))
 
 
+@pytest.mark.parametrize("numbers", [(1, 0.5), (0.5, 1), (np.float32(1), 0.5), (np.float64(1), 2), (True, False)])
+def test_mixed_numbers_are_batched_in_pytorchs_dtype(numbers):
+    assert described(data.default_collate(numbers)) == described(torch.utils.data.default_collate(numbers))
+
+
 def test_samplers_and_collate_fn_decide_the_batches():
     assert [y.tolist() for _, y in data.DataLoader(rows(af), batch_sampler=[[3, 1], [-1]])] == [[3, 1], [9]]
     assert list(data.DataLoader(range(9), 2, sampler=[8, 2, 4], collate_fn=sum)) == [10, 4]
@@ -232,6 +237,7 @@ def test_a_failing_worker_raises_and_leaves_no_process(sample, timeout, error, m
         (lambda: data.DataLoader(range(3), num_workers=-1), ValueError, "num_workers=-1"),
         (lambda: data.DataLoader(range(3), shuffle=True, sampler=[0]), ValueError, "give one"),
         (lambda: data.DataLoader(stream(af), shuffle=True), ValueError, "its own order"),
+        (lambda: setattr(data.DataLoader(range(3)), "batch_size", 2), ValueError, "batch_size cannot change"),
         (lambda: data.DataLoader([], shuffle=True), ValueError, "empty"),
         (lambda: list(data.DataLoader(rows(af), sampler=[10])), IndexError, "10 is out of range"),
         (lambda: data.default_collate([np.zeros(2), np.zeros(3)]), RuntimeError, r"sample 1 has shape \(3,\)"),

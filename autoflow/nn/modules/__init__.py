@@ -1,15 +1,12 @@
-"""PyTorch's `nn.modules`, through which programs import base classes: `nn.modules.batchnorm._BatchNorm`."""
+"""PyTorch's `nn.modules`, which has all that `nn` has. `autoflow.utils.import_paths` adds its files."""
 
-import importlib
-import sys
+from typing import Any
 
-from autoflow.nn.module import Module
+from autoflow import nn
 from autoflow.nn.modules import utils
 
-_FILES = {name: name for name in ("activation", "dropout", "linear", "loss", "module", "normalization", "transformer")}
-_FILES |= {"batchnorm": "normalization", "container": "containers", "conv": "convolution", "rnn": "recurrent"}
 
-for _theirs, _ours in _FILES.items():
-    globals()[_theirs] = sys.modules[f"{__name__}.{_theirs}"] = importlib.import_module(f"autoflow.nn.{_ours}")
-
-__all__ = ["Module"]
+def __getattr__(name: str) -> Any:
+    if not name[0].isupper():
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(nn, name)

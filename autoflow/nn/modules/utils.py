@@ -8,4 +8,4 @@ def _ntuple(count: int) -> Callable[[Any], tuple[Any, ...]]:
     return lambda value: tuple(value) if isinstance(value, Iterable) else (value,) * count
 
 
-_single, _pair, _triple = map(_ntuple, (1, 2, 3))
+_single, _pair, _triple, _quadruple = map(_ntuple, (1, 2, 3, 4))

@@ -86,4 +86,4 @@ def spectral_norm(
 ) -> Module:
     """Divide a weight by an estimate of its largest singular value, which each read in training refines."""
     estimate = PowerIteration(module, n_power_iterations, eps, dim)
-    return register_parametrization(module, name, SpectralNorm(module.get_parameter(name), estimate))
+    return register_parametrization(module, name, SpectralNorm(getattr(module, name), estimate))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,15 +13,27 @@ from autoflow.ops.gathering import put
 from autoflow.ops.joining import cat
 
 
-class PackedSequence(NamedTuple):
-    """The steps of some sequences in order of time, and within a time from the longest sequence to the shortest."""
-
+class _Packed(NamedTuple):
     data: Tensor
     batch_sizes: Tensor
     """How many sequences reach each time."""
-    sorted_indices: Tensor | None = None
+    sorted_indices: Tensor | None
     """The batch's positions from the longest sequence to the shortest, unless that was its order."""
-    unsorted_indices: Tensor | None = None
+    unsorted_indices: Tensor | None
+
+
+class PackedSequence(_Packed):
+    """The steps of some sequences in order of time, and within a time from the longest sequence to the shortest."""
+
+    __slots__ = ()
+
+    def __new__(
+        cls, data: Tensor, batch_sizes: Tensor, sorted_indices: Tensor | None = None,
+        unsorted_indices: Tensor | None = None,
+    ) -> Self:  # fmt: skip
+        if unsorted_indices is None and sorted_indices is not None:
+            unsorted_indices = sorted_indices.argsort()
+        return super().__new__(cls, data, batch_sizes, sorted_indices, unsorted_indices)
 
     def to(self, *targets: Any, **options: Any) -> PackedSequence:
         """The same sequences, with their data converted as `Tensor.to` would."""

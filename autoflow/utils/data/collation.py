@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from autoflow.core import arrays
+from autoflow.core import arrays, dtypes
 from autoflow.core.tensor import Tensor
 from autoflow.ops.creation import as_tensor
 from autoflow.ops.joining import stack
@@ -53,7 +53,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
         _require_equal("shape", [tuple(tensor.shape) for tensor in tensors])
         return stack(tensors)
     if isinstance(first, int | float | np.generic):
-        return arrays.copy_of(np.array(batch))
+        return as_tensor(batch, dtypes.float64 if isinstance(first, float) else None)
     if is_array(first):
         values = [as_array(sample) for sample in batch]
         _require_equal("shape", [value.shape for value in values])

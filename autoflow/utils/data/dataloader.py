@@ -52,7 +52,7 @@ class DataLoader(Generic[Sample]):
             (batch_sampler is not None and (batch_size != 1 or drop_last), "batch_sampler alone sets the sizes"),
             (batch_size is None and drop_last, "drop_last needs a batch_size"),
             (timeout < 0, f"timeout={timeout} must not be negative"),
-        ):  # fmt: skip
+        ):
             if wrong:
                 raise ValueError(f"DataLoader: {problem}")
         if sampler is None and not streams:
@@ -67,6 +67,11 @@ class DataLoader(Generic[Sample]):
         self.num_workers, self.timeout, self.worker_init_fn = num_workers, timeout, worker_init_fn
         self.multiprocessing_context, self.persistent_workers = multiprocessing_context, persistent_workers
         self._idle_workers: Workers | None = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("dataset", "sampler", "batch_size", "drop_last") and name in vars(self):
+            raise ValueError(f"DataLoader: its batches are planned already, so {name} cannot change: make a new one")
+        super().__setattr__(name, value)
 
     def _order(self) -> Any:
         return next(order for order in (self.batch_sampler, self.sampler, self.dataset) if order is not None)

@@ -27,6 +27,14 @@ def _underlying(dataset: Any, indices: list[Any]) -> tuple[Any, list[Any]]:
     return dataset, indices
 
 
+def _is_plain_rows(dataset: Any) -> bool:
+    """Whether the samples are rows of tensors that need no gradient."""
+    source, _ = _underlying(dataset, [])
+    if _reads_as(source, TensorDataset):
+        return not any(tensor.requires_grad for tensor in source.tensors)
+    return _reads_as(source, Tensor) and not source.requires_grad
+
+
 @composite(differentiable=False)
 def _gather_batch(indices: Tensor, *tensors: Tensor) -> list[Tensor]:
     return [tensor[indices] for tensor in tensors]
@@ -38,10 +46,8 @@ class Fetcher:
     ) -> None:
         self.dataset, self.collate, self.batched = dataset, collate, batched
         self.batch_size, self.drop_last = batch_size, drop_last
-        source, _ = _underlying(dataset, [])
-        columns = source.tensors if _reads_as(source, TensorDataset) else [source] if _reads_as(source, Tensor) else []
-        self.gathers = batched and collate is default_collate and columns and not any(c.requires_grad for c in columns)
-        """Whether the samples are rows of tensors, so that a batch is one op."""
+        self.gathers = batched and collate is default_collate and _is_plain_rows(dataset)
+        """Whether a batch is one op."""
 
     def fetch(self, indices: Any) -> Any:
         if not self.batched:

@@ -67,7 +67,8 @@ class RandomSampler(Sampler[int]):
         return randperm(len(self.data_source), generator=self.generator).tolist()
 
     def __iter__(self) -> Iterator[int]:
-        return itertools.islice(itertools.chain.from_iterable(iter(self._draw, [])), self.num_samples)
+        endless = itertools.chain.from_iterable(iter(self._draw, []))
+        return itertools.islice(endless, self.num_samples)
 
     def __len__(self) -> int:
         return self.num_samples
@@ -108,9 +109,8 @@ class WeightedRandomSampler(Sampler[int]):
         if self.replacement:
             bounds = np.cumsum(weights)
             return iter(np.searchsorted(bounds / bounds[-1], uniform, side="right").tolist())
-        with np.errstate(
-            divide="ignore", invalid="ignore"
-        ):  # a race of exponential clocks, whose rates are the weights
+        # A race of exponential clocks, whose rates are the weights.
+        with np.errstate(divide="ignore", invalid="ignore"):
             return iter(np.argsort(-np.log1p(-uniform) / weights)[: self.num_samples].tolist())
 
     def __len__(self) -> int:
