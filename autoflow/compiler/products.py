@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from autoflow.core import dtypes, ir
 from autoflow.core.ir import View
-from autoflow.kernels import layout, pool, reducers, target, tile
+from autoflow.kernels import layout, packing, pool, reducers, target, tile
 from autoflow.kernels.lanes import Lanes
 
-_BLOCK_DEPTH = 900
+_BLOCK_DEPTH = 320
 _LONG_SUM_DEPTH = 128
 """In a long sum into a small result, adding to that is cheap, and shallow slabs stay in the first-level cache."""
-_PANELS_BYTES = 128 << 10
+_PANELS_BYTES = 160 << 10
 """The packed part of `b` that is swept for each row of tiles; it should sit in the second-level cache."""
 _PACKED_TILES = 16
-"""How many tiles' rows of `a` make one item of packing."""
+"""How many tiles' rows of a transposed `a` are packed at a time."""
+_SWEEPS = 4
+"""How many sweeps may share those rows."""
+_PACKING_COST, _READING_COST = 16, 4
+"""Fetching an element of an operand takes as long as this many multiply-adds in the tile."""
+_STRAGGLING = 0.1
+"""The share of an item that threads typically wait for the slowest one."""
+_FEW_ROWS = 128
+"""A block with fewer does not repay packing `b` once more."""
 _TINY_ELEMENTS = 1024
 """So little of `b` is quicker to pack again than to fetch from another core."""
 _LANEWISE_DEPTH = 64
-_CROWDED_BYTES = 256
 OPERATIONS_PER_NANOSECOND = 6
 _SMALLEST_ITEM_NANOSECONDS = 6000
 
@@ -37,7 +46,7 @@ def even(total: int, parts: int, multiple: int = 1) -> int:
 
 def _work(shape: tile.Tile, rows: int, columns: int, lanes: int) -> float:
     """Vector operations per step of depth, counting those wasted at the edges."""
-    return even(rows, 1, shape.rows) * even(columns, 1, shape.vectors * lanes) / lanes / shape.efficiency
+    return even(rows, 1, shape.grain) * even(columns, 1, shape.vectors * lanes) / lanes / shape.efficiency
 
 
 def best_tile(rows: int, columns: int, dtype: dtypes.DType) -> tuple[tile.Tile, int]:
@@ -145,6 +154,34 @@ def _lanewise(
         builder.map(None, out.arranged(None, *range(len(out.shape))), partials, reducer=reducers.SUM)
 
 
+class _Cut(NamedTuple):
+    """How the rows, or the columns, of a product may be cut."""
+
+    total: int
+    multiple: int
+    longest: int
+    cost: int
+    """What a block pays for each one that it covers."""
+
+    def lengths(self, count: int) -> list[int]:
+        """The longest few that cut evenly."""
+        fewest = -(-self.total // max(self.multiple, self.longest - self.longest % self.multiple))
+        return sorted({even(self.total, parts, self.multiple) for parts in range(fewest, fewest + count)})
+
+
+@functools.lru_cache(1024)
+def _quickest_block(rows: _Cut, columns: _Cut, repeats: int, threads: int) -> tuple[int, int]:
+    """Small blocks share out well, but fetch each operand more often."""
+
+    def time(block: tuple[int, int]) -> float:
+        height, width = block
+        items = repeats * -(-rows.total // height) * -(-columns.total // width)
+        turns = -(-items // threads) + _STRAGGLING * (threads > 1)
+        return turns * (height * width + height * rows.cost + width * columns.cost)
+
+    return min(itertools.product(rows.lengths(2 * threads + 2), columns.lengths(2 * threads + 2)), key=time)
+
+
 class _Product:
     """Chooses the tile and the blocks of one product. Only the cuts along the depth affect rounding."""
 
@@ -156,13 +193,15 @@ class _Product:
         self.nanoseconds = (
             self.batch * self.depth * _work(self.tile, self.rows, self.columns, self.lanes) / OPERATIONS_PER_NANOSECOND
         )
-        self.is_narrow = self.columns <= 4 * self.width
-        is_transposed = a.strides[axes.depth[-1]] != 1
-        is_long = is_transposed and self.is_narrow and self.depth >= max(4 * _LONG_SUM_DEPTH, 3 * self.rows)
+        is_narrow, is_transposed = self.columns <= 4 * self.width, a.strides[axes.depth[-1]] != 1
+        # Read in place, a transposed `a` takes a cache line for every step, and those often crowd into few sets.
+        self.packs_a = is_transposed and not is_narrow and _is_adjacent(a, axes.rows, shape)
+        is_long = is_transposed and is_narrow and self.depth >= max(4 * _LONG_SUM_DEPTH, 3 * self.rows)
         self.slabs = -(-self.depth // (_LONG_SUM_DEPTH if is_long else _BLOCK_DEPTH))
         self.block_depth = self.depth if self.slabs == 1 else even(self.depth, self.slabs, self.lanes)
         self.slabs = -(-self.depth // self.block_depth)
-        self.is_reused = builder.is_repeated(b)
+        self.panel_depth = self.block_depth | 1  # keeps the panels out of each other's cache sets
+        self.is_reused = builder.is_repeated(b) and self.depth * self.columns > _TINY_ELEMENTS
         self._split_depth()
         self._choose_blocks()
 
@@ -175,55 +214,43 @@ class _Product:
         self.splits = -(-self.slabs // self.slabs_per_split)
 
     def _choose_blocks(self) -> None:
-        threads, panels = pool.get_num_threads(), -(-self.columns // self.width)
-        wanted = int(min(4 * threads, self.nanoseconds / _SMALLEST_ITEM_NANOSECONDS)) // threads * threads
-        pieces = max(1, -(-wanted // (self.batch * self.splits)))
-        widest = min(layout.TABLE_ROOM, _PANELS_BYTES // (self.block_depth * self.out.dtype.itemsize))
-        strips = -(-panels // max(1, widest // self.width))
-        bands = -(-self.rows // (layout.TABLE_ROOM // self.tile.rows * self.tile.rows))
-        size = self.depth * self.columns * self.out.dtype.itemsize
-        if self.is_reused and size <= 2 * _PANELS_BYTES:
-            # As in a recurrent layer: b stays in every thread's cache, and each keeps to its own rows.
-            pieces = min(pieces, threads) * strips
-        elif 2 * self.columns >= self.rows and pieces > 1 and panels >= 4 * threads:
-            # Each thread packs columns of its own, and nobody else's.
-            strips, pieces = even(strips, 1, threads), 1
-        bands = even(max(bands, -(-pieces // strips)), 1, threads if pieces > 1 else 1)
-        self.block_columns = even(self.columns, strips, self.width)
-        self.block_rows = even(self.rows, bands, self.tile.rows)
+        threads = int(max(1, min(pool.get_num_threads(), self.nanoseconds / _SMALLEST_ITEM_NANOSECONDS)))
+        swept = _PANELS_BYTES // (self.block_depth * self.out.dtype.itemsize)
+        widest = min(layout.TABLE_ROOM, swept * _SWEEPS if self.packs_a else swept)
+        rows = _Cut(self.rows, self.tile.grain, layout.TABLE_ROOM, _PACKING_COST if self.packs_a else _READING_COST)
+        # Where `b` comes back, as in a recurrent layer, threads do best to keep to their own rows.
+        columns = _Cut(self.columns, self.width, widest, _READING_COST if self.is_reused else _PACKING_COST)
+        self.block_rows, self.block_columns = _quickest_block(rows, columns, self.batch * self.splits, threads)
         self.strips, self.bands = -(-self.columns // self.block_columns), -(-self.rows // self.block_rows)
+        self.swept_columns = even(self.block_columns, -(-self.block_columns // swept), self.width)
 
     def _groups(self, view: View, *groups: Sequence[int]) -> list[tuple[int, ...]]:
         return [_group(view, axes, self.shape) for axes in groups]
 
-    def _packed(self, view: View, across: Sequence[int], block: int, width: int, spacing: int) -> View:
-        """An operand as (batch, block, slab, panel, element), made once for all the products that share it."""
-        count, groups = math.prod(self.shape[axis] for axis in across), (self.axes.batch, self.axes.depth, across)
-        arguments: tuple[ir.Argument, ...]
-        arguments = (*self._groups(view, *groups), self.depth, count, self.block_depth, block, width, spacing)
+    def _packed_b(self, pack: int) -> View:
+        """`b` as (batch, strip, slab, element), made once for all the products that share it."""
+        b, axes = self.b, self.axes
+        arguments: tuple[ir.Argument, ...] = (
+            pack, *self._groups(b, axes.batch, axes.depth, axes.columns),
+            self.depth, self.columns, self.block_depth, self.block_columns, self.width, self.panel_depth,
+        )  # fmt: skip
 
         def make() -> View:
-            shape = (self.batch, -(-count // block), self.slabs, block // width, spacing)
-            packed = self.builder.temporary(shape, view.dtype)
-            self.builder.launch(
-                "products.pack", view.dtype, math.prod(shape[:3]), packed.numel / 4, [packed], view, *arguments
-            )
+            blocks = self.batch, self.strips, self.slabs
+            packed = self.builder.temporary((*blocks, self.block_columns * self.panel_depth), b.dtype)
+            self.builder.launch("products.pack", b.dtype, math.prod(blocks), packed.numel / 4, [packed], b, *arguments)
             return packed
 
-        return self.builder.prepare(view.restrided((), ()), arguments, make)
+        return self.builder.prepare(b.restrided((), ()), arguments, make)
 
-    def _left(self) -> tuple[View, list[tuple[int, ...]]]:
-        """`a`, and its groups. Transposed, it is packed first: elements kilobytes apart crowd into few cache sets."""
-        a, axes, height = self.a, self.axes, self.tile.rows
-        groups = self._groups(a, axes.batch, axes.rows, axes.depth)
-        crowded = groups[2][-1] * a.dtype.itemsize % _CROWDED_BYTES == 0
-        spills_back = height > self.lanes and height % self.lanes
-        if not crowded or spills_back or groups[1][-1] != 1 or self.is_narrow:
-            return a, groups
-        packed = self._packed(a, axes.rows, _PACKED_TILES * height, height, self.block_depth * height + self.lanes)
-        (batch, blocks, slabs, tiles, _), (to_batch, to_block, to_slab, to_tile, _) = packed.shape, packed.strides
-        rows = (3, blocks, tiles, height, to_block, to_tile, 1)
-        return packed, [(1, batch, to_batch), rows, (2, slabs, self.block_depth, to_slab, height)]
+    def _a_panels(self) -> tuple[ir.Argument, ...]:
+        """The tile's two tables for a packed `a`, the spacing of its panels, and how many rows they hold."""
+        if not self.packs_a:
+            return 0, 0, 0, self.block_rows
+        height, size = self.tile.rows, self.out.dtype.itemsize
+        spacing, count = self.block_depth * height + self.lanes, _PACKED_TILES * height
+        rows = tuple((i // height * spacing + i % height) * size for i in range(count))
+        return rows, tuple(range(0, self.block_depth * height * size, height * size)), spacing, count
 
     def launch(self, bias: View | None) -> None:
         builder, out, b, axes = self.builder, self.out, self.b, self.axes
@@ -232,18 +259,21 @@ class _Product:
             partials = builder.temporary((self.splits, *out.shape), out.dtype, [0, *(axis + 1 for axis in _order(out))])
             c = partials.arranged(*range(1, len(partials.shape)))
             c_batch = _group(partials, [*(axis + 1 for axis in axes.batch), 0], (self.splits, *self.shape))
-        a, (a_batch, a_rows, a_depth) = self._left()
+        dtype = out.dtype.numpy
+        a_batch, a_rows, a_depth = self._groups(self.a, axes.batch, axes.rows, axes.depth)
         b_batch, b_depth, b_columns = self._groups(b, axes.batch, axes.depth, axes.columns)
-        if is_packed := (self.bands > 2 or self.is_reused) and self.depth * self.columns > _TINY_ELEMENTS:
-            b = self._packed(b, axes.columns, self.block_columns, self.width, self.block_depth * self.width)
+        pack_a = self.packs_a and packing.address_of(self.tile.rows, True, dtype)
+        pack_b = packing.address_of(self.width, _is_adjacent(b, axes.columns, self.shape), dtype)
+        if self.is_reused and self.block_rows < _FEW_ROWS:
+            b, pack_b = self._packed_b(pack_b), 0
             b_batch = (1, self.batch, b.strides[0])
         builder.launch(
             "products.multiply", out.dtype, self.batch * self.splits * self.strips * self.bands, self.nanoseconds,
-            [c], a, b, bias or 0, tile.address_of(self.tile, out.dtype.numpy),
+            [c], self.a, b, bias or 0, tile.address_of(self.tile, dtype), pack_a, pack_b,
             c_batch, a_batch, b_batch, _group(bias or out, axes.batch, self.shape),
             _group(c, axes.rows, self.shape), a_rows, a_depth, b_depth, b_columns,
-            self.rows, self.columns, self.depth, self.block_rows, self.block_columns, self.block_depth,
-            self.slabs_per_split, self.width, bias is not None, is_packed,
+            *self._a_panels(), self.swept_columns, self.rows, self.columns, self.depth,
+            self.block_rows, self.block_columns, self.block_depth, self.slabs_per_split, self.width, self.panel_depth,
         )  # fmt: skip
         if self.splits > 1:
             builder.map(None, out.arranged(None, *range(len(out.shape))), partials, reducer=reducers.SUM)

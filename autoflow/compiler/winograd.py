@@ -9,7 +9,7 @@ from autoflow.compiler.products import OPERATIONS_PER_NANOSECOND, best_tile, eve
 from autoflow.core import dtypes, ir
 from autoflow.core.ir import View
 from autoflow.core.spec import channels_last
-from autoflow.kernels import layout, reducers, target, tile
+from autoflow.kernels import layout, packing, reducers, target, tile
 from autoflow.kernels.lanes import Lanes
 
 _ORDER = channels_last(4)
@@ -119,8 +119,8 @@ def convolve(builder: ir.Builder, y: View, x: View, weight: View, bias: View | N
     planes, padded_outs = _transformed(builder, builder.dense(weight.arranged(2, 3, 1, 0), order)), even(outs, 1, width)
     packed = builder.temporary((16, ins * padded_outs), dtype)
     groups = (1, 16, ins * outs), (1, ins, outs), (1, outs, 1)
-    sizes = ins, outs, ins, padded_outs, width, ins * width
-    builder.launch("products.pack", dtype, 16, packed.numel / 4, [packed], planes, *groups, *sizes)
+    sizes, pack = (ins, outs, ins, padded_outs, width, ins), packing.address_of(width, True, dtype.numpy)
+    builder.launch("products.pack", dtype, 16, packed.numel / 4, [packed], planes, pack, *groups, *sizes)
     pitches = blocks.pitch(ins), blocks.pitch(outs)
     builder.launch(
         "winograd.convolve", dtype, -(-blocks.patches // blocks.block), blocks.nanoseconds,

@@ -9,6 +9,7 @@ panels, each `panel_depth` rows of the tile's width. Row `i` of `c` starts `c_ro
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,6 +20,16 @@ from llvmlite import ir
 from autoflow.kernels import loader, target
 from autoflow.kernels.emitting import Emitter, Part, Variable
 from autoflow.kernels.lanes import I64, POINTER, call, fma
+from autoflow.kernels.pages import LINE_BYTES
+
+_SHORT_ROWS = 4
+"""The height of the tiles that finish off the rows where that wastes less."""
+_UNROLL = 4
+"""Fewer instructions matter when another thread shares the core."""
+
+
+def smaller(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
+    return call(builder, "llvm.smin.i64", I64, a, b)
 
 
 class Tile(NamedTuple):
@@ -26,6 +37,11 @@ class Tile(NamedTuple):
     vectors: int
     efficiency: float
     """The share of the processor's peak that the shape can reach, relative to the best one."""
+
+    @property
+    def grain(self) -> int:
+        """Tall and short tiles together cover multiples of this many rows exactly."""
+        return math.gcd(self.rows, _SHORT_ROWS)
 
 
 TILES: tuple[Tile, ...]
@@ -51,26 +67,48 @@ class _TileEmitter:
         self.c, self.c_rows, self.rows, self.columns, self.bias, self.accumulate = self.builder.function.args[6:]
 
     def emit(self) -> llvm.ModuleRef:
+        height, tall = self.tile.rows, I64(0)
+        if height > _SHORT_ROWS:
+            tall = self.builder.sub(self.rows, self._short_rows())
+            self._sweep(I64(0), tall, height)
+        self._sweep(tall, self.rows, _SHORT_ROWS)
+        return self.emitter.finish()
+
+    def _short_rows(self) -> ir.Value:
+        """How many rows are left to short tiles: with a height of 6, 16 rows end in 4, and 14 in twice 4."""
+        builder, height = self.builder, self.tile.rows
+        rest, short = builder.urem(self.rows, I64(height)), I64(0)
+        for count in range(1, _SHORT_ROWS + 1):
+            best = count + height if count + height <= 2 * _SHORT_ROWS else count
+            short = builder.select(builder.icmp_signed("==", rest, I64(count)), I64(best), short)
+        return smaller(builder, short, self.rows)
+
+    def _sweep(self, first: ir.Value, stop: ir.Value, height: int) -> None:
+        """Compute some rows, `height` at a time."""
         emitter, builder, size = self.emitter, self.builder, self.dtype.itemsize
         last = builder.sub(self.rows, I64(1))
-        with emitter.loop(I64(0), self.rows, self.tile.rows) as top:
+        with emitter.loop(first, stop, height) as top:
             # Rows past the end repeat the last one: they compute and store the very same values.
-            rows = [call(builder, "llvm.smin.i64", I64, builder.add(top, I64(i)), last) for i in range(self.tile.rows)]
-            sources = [emitter.at(self.a, emitter.word(self.a_rows, row)) for row in rows]
+            rows = [smaller(builder, builder.add(top, I64(i)), last) for i in range(height + 1)]
+            *offsets, following = (emitter.word(self.a_rows, row) for row in rows)
+            sources, below = [emitter.at(self.a, offset) for offset in offsets], builder.sub(following, offsets[0])
             with emitter.loop(I64(0), self.columns, self.width) as left:
-                targets = [emitter.at(emitter.at(self.c, emitter.word(self.c_rows, row)), left, size) for row in rows]
+                targets = [emitter.at(emitter.at(self.c, emitter.word(self.c_rows, i)), left, size) for i in rows[:-1]]
                 for address in targets:
                     emitter.prefetch(address)
-                sums = self._multiply(sources, emitter.at(self.b, builder.mul(left, self.panel_depth), size))
+                # The next rows of a are fetched only beside the last panel, since they may share cache sets with these.
+                is_last = builder.icmp_signed(">=", builder.add(left, I64(self.width)), self.columns)
+                distance = builder.select(is_last, below, I64(2 * LINE_BYTES))
+                sums = self._multiply(sources, distance, emitter.at(self.b, builder.mul(left, self.panel_depth), size))
                 for j, column in enumerate(zip(*sums, strict=True)):
                     start = builder.add(left, I64(j * emitter.count))
                     places = [emitter.at(address, j, target.VECTOR_BYTES) for address in targets]
                     finish = functools.partial(self._finish, column, places, emitter.at(self.bias, start, size))
                     emitter.whole_or_part(builder.sub(self.columns, start), finish)
-        return emitter.finish()
 
-    def _multiply(self, sources: list[ir.Value], panel: ir.Value) -> list[list[Variable]]:
-        emitter, dtype = self.emitter, self.dtype
+    def _multiply(self, sources: list[ir.Value], distance: ir.Value, panel: ir.Value) -> list[list[Variable]]:
+        """One tile's sums. Meanwhile prefetch what lies `distance` past each element of `a`."""
+        emitter, builder, dtype = self.emitter, self.builder, self.dtype
         sums = [[Variable(emitter.constant(0, dtype)) for _ in range(self.tile.vectors)] for _ in sources]
 
         def step(k: ir.Value) -> None:
@@ -81,7 +119,15 @@ class _TileEmitter:
                 for total, factor in zip(row, right, strict=True):
                     total.set(fma(left, factor, total.get()))
 
-        with emitter.loop(I64(0), self.depth) as k:
+        per_line, unrolled = LINE_BYTES // dtype.itemsize, builder.and_(self.depth, I64(-_UNROLL))
+        with emitter.loop(I64(0), unrolled, per_line) as first:
+            coming = builder.add(emitter.word(self.a_steps, first), distance)
+            for source in sources:
+                emitter.prefetch(emitter.at(source, coming))
+            with emitter.loop(first, smaller(builder, builder.add(first, I64(per_line)), unrolled), _UNROLL) as k:
+                for i in range(_UNROLL):
+                    step(builder.add(k, I64(i)))
+        with emitter.loop(unrolled, self.depth) as k:
             step(k)
         return sums
 

@@ -41,6 +41,7 @@ def test_every_ragged_edge_of_a_tile(dtype):
         (7, 33, 1931),
         (300, 520, 290),
         (259, 257, 512),
+        (203, 331, 701),
     ],
 )
 def test_every_layout_across_blocks(dtype, rows, depth, columns):

@@ -19,15 +19,10 @@ from autoflow.kernels.native.simd import (
     lanewise,
     load,
     pointer_like,
-    prefetch,
     splat,
     store,
     swap_denormal_mode,
-    transpose_square,
 )
-from autoflow.kernels.pages import LINE_BYTES
-
-_LINES = 8
 
 
 @helper
@@ -58,92 +53,44 @@ def _offset(group: Words, index: int) -> int:
     return offset
 
 
-@helper
-def _is_run(table: Words, count: int) -> bool:
-    strays = 0
-    for i in range(count):
-        strays |= table[i] - table[0] - i
-    return strays == 0
-
-
-@helper
-def _copy_lines(out: Elements, source: Elements, down: Words, depth: int, count: int, width: int, spacing: int) -> None:
-    """`_pack` for a source whose columns are adjacent. A few lines at a time keep both sides within the cache."""
-    lanes = lane_count(out)
-    for top in range(0, depth, _LINES):
-        bottom, panel = min(depth, top + _LINES), out
-        for k in range(bottom, min(depth, bottom + _LINES)):
-            for j in range(0, count, LINE_BYTES // itemsize(out)):
-                prefetch(source + (down[k] + j))
-        for left in range(0, count, width):
-            for j in range(left, left + width, lanes):
-                for k in range(top, bottom):
-                    store(panel + (k * width + j - left), load(source + (down[k] + j), count - j), lanes)
-            panel = panel + spacing
-
-
-@helper
-def _pack(
-    out: Elements, source: Elements, down: Words, depth: int, across: Words, count: int, width: int, spacing: int
-) -> None:
-    """Copy `source[down[k] + across[j]]` into panels of `width` values of j, which start `spacing` apart.
-
-    A width of less than one vector spills that far past its panel.
-    """
-    lanes = lane_count(out)
-    if _is_run(across, count):
-        _copy_lines(out, source + across[0], down, depth, count, width, spacing)
-        return
-    squares = depth // lanes * lanes if _is_run(down, depth) else 0
-    for left in range(0, count, width):
-        for j in range(0, width, lanes):
-            panel, columns = out + (left // width * spacing + j), across + (left + j)
-            filled = min(lanes, count - left - j)
-            transposed = squares if filled == lanes else 0
-            for k in range(0, transposed, lanes):
-                transpose_square(panel + k * width, width, source + down[k], columns)
-            for k in range(transposed, depth):
-                store(panel + k * width, splat(out, 0), lanes)
-            for i in range(filled):
-                for k in range(transposed, depth):
-                    panel[k * width + i] = source[down[k] + columns[i]]
-
-
 @kernel
 def pack(
     begin: int, end: int, scratch: Words,
-    out: Elements, b: Elements, b_batch: Words, b_depth: Words, b_columns: Words,
-    depth: int, columns: int, block_depth: int, block_columns: int, width: int, spacing: int,
+    out: Elements, b: Elements, pack_b: int, b_batch: Words, b_depth: Words, b_columns: Words,
+    depth: int, columns: int, block_depth: int, block_columns: int, width: int, panel_depth: int,
 ) -> int:  # fmt: skip
     """Pack a whole operand, one block per item, in the order in which `multiply` reads it."""
     down, across = scratch, scratch + TABLE
     slabs, strips = -(-depth // block_depth), -(-columns // block_columns)
     for item in range(begin, end):
-        top, left = item % slabs * block_depth, item // slabs % strips * block_columns
-        height, count = min(block_depth, depth - top), min(block_columns, columns - left)
-        _offsets(down, b_depth, top, height, 1)
-        _offsets(across, b_columns, left, count, 1)
-        source = b + _offset(b_batch, item // (slabs * strips))
-        _pack(out + item * (block_columns // width) * spacing, source, down, height, across, count, width, spacing)
+        first, left = item % slabs * block_depth, item // slabs % strips * block_columns
+        deep, count = min(block_depth, depth - first), min(block_columns, columns - left)
+        _offsets(down, b_depth, first, deep, itemsize(b))
+        _offsets(across, b_columns, left, count, itemsize(b))
+        panels, source = out + item * block_columns * panel_depth, b + _offset(b_batch, item // (slabs * strips))
+        call(pack_b, panels, source, down, deep, across, count, width * panel_depth)
     return 0
 
 
 @kernel
 def multiply(
     begin: int, end: int, scratch: Words,
-    c: Elements, a: Elements, b: Elements, bias: Elements, tile: int,
+    c: Elements, a: Elements, b: Elements, bias: Elements, tile: int, pack_a: int, pack_b: int,
     c_batch: Words, a_batch: Words, b_batch: Words, bias_batch: Words,
     c_rows: Words, a_rows: Words, a_depth: Words, b_depth: Words, b_columns: Words,
+    packed_rows: Words, packed_steps: Words, a_spacing: int, swept_rows: int, swept_columns: int,
     rows: int, columns: int, depth: int, block_rows: int, block_columns: int, block_depth: int,
-    slabs_per_split: int, width: int, has_bias: int, b_is_packed: int,
+    slabs_per_split: int, width: int, panel_depth: int,
 ) -> int:  # fmt: skip
-    """c = a @ b + bias, one block of c per item.
+    """c = a @ b + bias, one block of c per item. A null `bias` is zero.
 
     The depth is cut into slabs. If these fall into several splits, each has a `c` of its own along `c_batch`.
+    Without `pack_b`, b is packed already. Without `pack_a`, a is read in place, and else through the `packed` tables.
     """
-    mode, size, spacing = swap_denormal_mode(FLUSH_DENORMALS), itemsize(c), block_depth * width
+    mode, size = swap_denormal_mode(FLUSH_DENORMALS), itemsize(c)
     a_table, c_table, steps = scratch, scratch + TABLE, scratch + 2 * TABLE
     down, across, panels = scratch + 3 * TABLE, scratch + 4 * TABLE, pointer_like(c, scratch + 5 * TABLE)
+    a_panels = panels + block_columns * panel_depth
     bands, strips, slabs = -(-rows // block_rows), -(-columns // block_columns), -(-depth // block_depth)
     splits = -(-slabs // slabs_per_split)
     for item in range(begin, end):
@@ -152,21 +99,32 @@ def multiply(
         top, left = band * block_rows, strip * block_columns
         height, count = min(block_rows, rows - top), min(block_columns, columns - left)
         a_start, b_start = a + _offset(a_batch, batch), b + _offset(b_batch, batch)
-        c_start = c + (_offset(c_batch, result) + left)
+        c_start, bias_start = c + (_offset(c_batch, result) + left), bias + (_offset(bias_batch, batch) + left)
         _offsets(c_table, c_rows, top, height, size)
         _offsets(a_table, a_rows, top, height, size)
         for slab in range(first_slab, min(slabs, first_slab + slabs_per_split)):
-            first, adds = slab * block_depth, slab - first_slab
-            deep = min(block_depth, depth - first)
-            start = bias + (_offset(bias_batch, batch) + left) if has_bias and slab == 0 else pointer_like(c, 0)
-            if b_is_packed:
-                panels = b_start + (strip * slabs + slab) * block_depth * block_columns
+            deep = min(block_depth, depth - slab * block_depth)
+            _offsets(steps, a_depth, slab * block_depth, deep, size)
+            if pack_b:
+                _offsets(down, b_depth, slab * block_depth, deep, size)
+                _offsets(across, b_columns, left, count, size)
+                call(pack_b, panels, b_start, down, deep, across, count, width * panel_depth)
             else:
-                _offsets(down, b_depth, first, deep, 1)
-                _offsets(across, b_columns, left, count, 1)
-                _pack(panels, b_start, down, deep, across, count, width, spacing)
-            _offsets(steps, a_depth, first, deep, size)
-            call(tile, a_start, a_table, steps, deep, panels, block_depth, c_start, c_table, height, count, start, adds)
+                panels = b_start + (strip * slabs + slab) * block_columns * panel_depth
+            for i in range(0, height, swept_rows):
+                tall, source, starts, offsets = min(swept_rows, height - i), a_start, a_table + i, steps
+                if pack_a:
+                    call(pack_a, a_panels, source, offsets, deep, starts, tall, a_spacing)
+                    source, starts, offsets = a_panels, packed_rows, packed_steps
+                for j in range(0, count, swept_columns):
+                    wide, added = (
+                        min(swept_columns, count - j),
+                        address(bias_start + j) if address(bias) and not slab else 0,
+                    )
+                    call(
+                        tile, source, starts, offsets, deep, panels + j * panel_depth, panel_depth,
+                        c_start + j, c_table + i, tall, wide, added, slab - first_slab,
+                    )  # fmt: skip
     swap_denormal_mode(mode)
     return 0
 

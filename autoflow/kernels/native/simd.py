@@ -120,11 +120,6 @@ def pause(builder: ir.IRBuilder, *_: Any) -> None:
         lanes.call(builder, "llvm.x86.sse2.pause", VOID)
 
 
-@_intrinsic(types.void)
-def prefetch(builder: ir.IRBuilder, _: Any, pointer: ir.Value) -> None:
-    Emitter(builder, 1).prefetch(_untyped(builder, pointer))
-
-
 @_intrinsic(types.int64)
 def swap_denormal_mode(builder: ir.IRBuilder, _: Any, mode: ir.Value) -> ir.Value:
     """Set the thread's denormal handling to `FLUSH_DENORMALS` or to an earlier result of this function."""
@@ -216,23 +211,3 @@ def _define_on_vectors(operation: Callable[[Any, Any], Any]) -> None:
 
 _define_on_vectors(operator.add)
 _define_on_vectors(operator.sub)
-
-
-@_intrinsic(types.void)
-def transpose_square(
-    builder: ir.IRBuilder, kinds: Any, out: ir.Value, pitch: ir.Value, source: ir.Value, rows: ir.Value
-) -> None:
-    """`out[j * pitch + i] = source[rows[i] + j]` for one vector's worth of i and j."""
-    emitter, dtype = _emitter(builder, kinds[0])
-    count = emitter.count
-    starts = [builder.gep(source, [builder.load(builder.gep(rows, [I64(i)]))]) for i in range(count)]
-    square = [emitter.load(_untyped(builder, start), dtype) for start in starts]
-    distance = count
-    while distance := distance // 2:  # swap the off-diagonal blocks of each size
-        upper = [count + j - distance if j & distance else j for j in range(count)]
-        lower = [count + j if j & distance else j + distance for j in range(count)]
-        for i in (i for i in range(count) if not i & distance):
-            top, bottom = square[i], square[i + distance]
-            square[i], square[i + distance] = top.shuffle(upper, bottom), top.shuffle(lower, bottom)
-    for j, column in enumerate(square):
-        emitter.store(_untyped(builder, builder.gep(out, [builder.mul(pitch, I64(j))])), column, dtype)
