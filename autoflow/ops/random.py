@@ -7,6 +7,7 @@ a fused loop. The counter lives in a tensor, so draws keep their order under `ji
 
 from __future__ import annotations
 
+import ctypes
 import math
 import operator
 import os
@@ -139,12 +140,8 @@ def state_of(generator: Generator | None) -> Tensor:
     return (generator or default_generator)._state
 
 
-def _stepped(counter: Lanes, steps: Lanes) -> Lanes:
-    return counter + steps * _GAMMA
-
-
 def _drawn(counter: Lanes, position: Lanes) -> Lanes:
-    return _mixed(_stepped(counter, position + 1).view(UINT64)).view(INT64)
+    return _mixed((counter + (position + 1) * _GAMMA).view(UINT64)).view(INT64)
 
 
 def _infer_bits(state: Spec, *, shape: Shape, order: Shape | None) -> Spec:
@@ -152,9 +149,9 @@ def _infer_bits(state: Spec, *, shape: Shape, order: Shape | None) -> Spec:
 
 
 def _lower_bits(builder: ir.Builder, out: ir.View, state: ir.View, **_: Any) -> None:
-    start = builder.temporary((), dtypes.int64)  # a copy, so that the draw is free to move into its reader's loop
-    builder.copy(start, state)
-    builder.map(_stepped, state, start, out.numel)
+    start = builder.temporary((), dtypes.int64)
+    distance = ctypes.c_int64(out.numel * _GAMMA).value  # wrapped, as the counter is
+    builder.launch("random.claim", None, 1, 0, [start, state], distance)
     builder.map(_drawn, out, start, out.positions(), cost=50)
 
 

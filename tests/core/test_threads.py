@@ -70,6 +70,17 @@ def test_threads_never_draw_the_same_numbers(wrap, size):
     assert len(set(drawn)) == len(drawn)
 
 
+def test_no_draw_is_lost_among_threads():
+    """Two threads that read the generator's counter at once would move it on only once."""
+    af.manual_seed(0)
+    for _ in range(THREADS * 5000):
+        af.randn(2000)
+    expected = af.get_rng_state()
+    af.manual_seed(0)
+    together(lambda _: af.randn(2000), 5000)
+    assert af.get_rng_state().equal(expected)
+
+
 def test_each_thread_has_its_own_gradient_mode(elsewhere):
     with af.no_grad():
         assert elsewhere(af.is_grad_enabled)
