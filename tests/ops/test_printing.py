@@ -3,7 +3,9 @@
 import copy
 import pickle
 
+import numpy as np
 import pytest
+import torch
 
 import autoflow as af
 
@@ -35,3 +37,31 @@ def test_a_duplicate_keeps_its_class_attributes_and_ties_in_memory_of_its_own(du
     original.data.zero_()
     assert first is second and type(first) is af.nn.Parameter and first.requires_grad and first.note == ["decayed"]
     assert first.dtype is af.bfloat16 and first.tolist() == [[0, 3], [1, 4], [2, 5]]
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
+@pytest.mark.parametrize("maker", ["tensor", "from_numpy"])
+def test_duplicates_share_memory_where_pytorchs_do(either_way, duplicate, maker):
+    def after_writes(T):
+        grid = getattr(T, maker)(np.arange(24.0).reshape(4, 6)[:, 1::2])
+        tensors = [grid[1:], grid, grid.T[2], grid[4:], grid.detach(), T.nn.Parameter(grid), grid * 2]
+        duplicates = duplicate(tensors)
+        for number, tensor in enumerate(duplicates):
+            tensor.data.add_(10**number)
+        return [tensor.tolist() for tensor in tensors + duplicates]
+
+    @either_way
+    def _():
+        assert after_writes(af) == after_writes(torch)
+
+
+def test_a_deep_copy_of_a_gradient_is_the_gradient_of_the_deep_copy():
+    x = af.ones(2, requires_grad=True)
+    (x * 3).sum().backward()
+    twin, gradient = copy.deepcopy([x, x.grad])
+    x.grad.zero_()
+    assert twin.grad is gradient and gradient.tolist() == [3, 3]
+
+
+def test_a_deep_copy_of_a_view_of_strings_outlives_the_original():
+    assert copy.deepcopy(af.tensor([b"a", b"b"])[1:]).tolist() == [b"b"]
