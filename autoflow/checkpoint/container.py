@@ -12,7 +12,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from autoflow.checkpoint.reading import MOST_HEADER_BYTES, BadFile, as_sizes, fill, parsing, raw_bytes
+from autoflow.checkpoint.reading import MOST_HEADER_BYTES, BadFile, as_shape, as_sizes, fill, parsing, raw_bytes
 from autoflow.core import arrays, dtypes
 from autoflow.core.sizes import Shape
 from autoflow.core.spec import dense
@@ -50,6 +50,7 @@ def write(stream: BinaryIO, contents: Mapping[str, np.ndarray], metadata: Mappin
 
 
 def recognises(start: bytes) -> bool:
+    """Whether a file that begins like this is in the format."""
     return start[_PREFIX_BYTES:].startswith(b"{")
 
 
@@ -61,7 +62,7 @@ class _Entry(NamedTuple):
 
 
 def _entry(name: str, fields: Mapping) -> _Entry:
-    code, shape, (start, end) = fields["dtype"], as_sizes(fields["shape"]), as_sizes(fields["data_offsets"])
+    code, shape, (start, end) = fields["dtype"], as_shape(fields["shape"]), as_sizes(fields["data_offsets"])
     if code not in _NAMES:
         raise BadFile(f"holds {name!r:.80} as {code!s:.20}, which is not supported: convert it to F16, BF16 or F32")
     dtype = dtypes.bfloat16.numpy if code == "BF16" else np.dtype(_NAMES[code])

@@ -13,6 +13,8 @@ from autoflow.core.devices import Device, require_cpu
 
 _ZIP = b"PK\x03\x04"
 _START_BYTES = 32
+_LEAST_BYTES = 10
+"""The size of a safetensors file that holds nothing."""
 _LOOKALIKES = {
     b"\x80": "is a bare pickle, or in PyTorch's format from before 1.6: load it there and torch.save() it again",
     b"version https://git-lfs": "is a Git LFS pointer, not the weights: fetch them with `git lfs pull`",
@@ -55,7 +57,7 @@ def _read(stream: BinaryIO) -> Any:
         from autoflow.checkpoint import pytorch  # zipfile is slow to import
 
         return pytorch.read(stream, size)
-    if size < 10:
+    if size < _LEAST_BYTES:
         raise BadFile(f"is truncated: it has only {size} bytes")
     known = (cause for magic, cause in _LOOKALIKES.items() if start.startswith(magic))
     raise BadFile(next(known, f"is corrupt, or neither safetensors nor a PyTorch checkpoint: it begins {start!r}"))

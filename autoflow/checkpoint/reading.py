@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import numpy as np
 
 from autoflow.core.sizes import MOST_DIMENSIONS, Shape
 
+Value = TypeVar("Value")
+
 MOST_HEADER_BYTES = 100_000_000
 """The limit on all that is not tensor data. It is also that of safetensors' own reader."""
 _CHUNK_BYTES = 1 << 22
+_MOST_ELEMENTS = 1 << 59
+"""So that counts of bytes fit 64 bits."""
 
 
 class BadFile(ValueError):
@@ -30,11 +35,25 @@ def parsing(part: str) -> Iterator[None]:
         raise BadFile(f"is corrupt: {part} is malformed ({type(error).__name__}: {error!s:.200})") from None
 
 
+def of_type(kind: type[Value], value: object) -> Value:
+    """A file can put any value in any place, and give a Namespace the attributes of any other."""
+    if not isinstance(value, kind):
+        raise TypeError(f"expected {kind.__name__}, got {type(value).__name__}")
+    return value
+
+
 def as_sizes(sizes: Any) -> Shape:
-    """A shape, or strides, that a file declares."""
-    if len(sizes) > MOST_DIMENSIONS or not all(type(size) is int and 0 <= size < 2**62 for size in sizes):
+    """Strides, offsets or counts that a file declares."""
+    if len(sizes) > MOST_DIMENSIONS or not all(type(size) is int and 0 <= size < _MOST_ELEMENTS for size in sizes):
         raise ValueError(f"expected at most {MOST_DIMENSIONS} sizes, none negative or absurd")
     return tuple(sizes)
+
+
+def as_shape(sizes: Any) -> Shape:
+    """A shape that a file declares. That of an empty or an expanded tensor is not bounded by the file's size."""
+    if math.prod(filter(None, shape := as_sizes(sizes))) >= _MOST_ELEMENTS:
+        raise ValueError(f"no tensor has the shape {shape}")
+    return shape
 
 
 def raw_bytes(array: np.ndarray) -> np.ndarray:

@@ -10,12 +10,13 @@ import argparse
 import collections
 import pickletools
 import re
+import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from autoflow.checkpoint.reading import BadFile, as_sizes
+from autoflow.checkpoint.reading import BadFile, as_shape, of_type
 
 _MOST_KEY_PARTS = 256
 _WORK_PER_BYTE = 16
@@ -45,57 +46,54 @@ def _keyed(pairs: Iterable[Any]) -> dict[Any, Any]:
     return {_key(key): value for key, value in pairs}
 
 
-def _of_type(kind: type, value: Any) -> Any:
-    if not isinstance(value, kind):
-        raise TypeError(f"expected {kind.__name__}, got {type(value).__name__}")
-    return value
+def _numpy_dtype(code: str, *_: object) -> np.dtype:
+    """A dtype of numbers or text. It is a copy, since a pickle sets its byte order in a later step."""
+    if not re.fullmatch(r"[biufcSU]\d+", code):
+        raise BadFile(f"is unsafe: it holds a NumPy array of {code:.20}, not of numbers: save its tolist()")
+    return np.dtype(code, copy=True)
 
 
-class _NumpyType:
-    """A dtype of numbers or text. A pickle gives its byte order in a later step."""
-
-    def __init__(self, code: str, *_: object) -> None:
-        if not re.fullmatch(r"[biufcSU]\d+", code):
-            raise BadFile(f"is unsafe: it holds a NumPy array of {code:.20}, not of numbers: save its tolist()")
-        self.dtype = np.dtype(code)
-
-
-def _array(data: bytes, kind: _NumpyType, shape: Any, order: Any) -> np.ndarray:
-    return np.frombuffer(data, kind.dtype).reshape(as_sizes(shape), order=order).copy("K")
+def _array(data: bytes, dtype: np.dtype, shape: Any, order: Any) -> np.ndarray:
+    return np.frombuffer(data, of_type(np.dtype, dtype)).reshape(as_shape(shape), order=order).copy("K")
 
 
 def _set_state(target: Any, state: Any) -> None:
-    if isinstance(target, _NumpyType):
-        target.dtype = target.dtype.newbyteorder(_of_type(str, state[1]))
+    """NumPy trusts the states that it is given, so they are made afresh from checked parts."""
+    if isinstance(target, np.dtype):
+        target.__setstate__(target.newbyteorder(of_type(str, state[1])).__reduce__()[2])  # type: ignore[attr-defined]
     elif isinstance(target, np.ndarray) and not target.size:
-        _, shape, kind, is_fortran, data = state
-        target.__setstate__((1, as_sizes(shape), _of_type(_NumpyType, kind).dtype, is_fortran, _of_type(bytes, data)))
+        _, shape, dtype, is_fortran, data = state
+        elements = np.frombuffer(of_type(bytes, data), of_type(np.dtype, dtype)).reshape(as_shape(shape))
+        target.__setstate__((1, elements.shape, elements.dtype, bool(is_fortran), data))
     elif isinstance(target, argparse.Namespace):
-        vars(target).update(_of_type(dict, state))
+        vars(target).update(of_type(dict, state))
     else:  # a state_dict's attributes only tell PyTorch the versions of its own layers
-        _of_type(collections.OrderedDict, target)
+        of_type(collections.OrderedDict, target)
 
 
 _PLAIN: dict[str, Any] = {
     "_codecs.encode": lambda text, _: str.encode(text, "latin1"),
     "argparse.Namespace": lambda: argparse.Namespace(),
     "builtins.bytes": lambda: b"",
-    "builtins.complex": complex,
-    "builtins.set": lambda items=(): set(map(_key, _of_type(list, items))),
-    "collections.Counter": lambda counts: collections.Counter(_of_type(dict, counts)),
-    "collections.OrderedDict": lambda pairs=None: collections.OrderedDict(_keyed(_of_type(list, pairs or []))),
+    "builtins.complex": lambda real, imaginary: complex(real, imaginary),
+    "builtins.set": lambda items=(): set(map(_key, of_type(list, items))),
+    "collections.Counter": lambda counts: collections.Counter(of_type(dict, counts)),
+    "collections.OrderedDict": lambda pairs=None: collections.OrderedDict(_keyed(of_type(list, pairs or []))),
     "collections.defaultdict": lambda factory=None: {},
-    **dict.fromkeys(("builtins.dict", "builtins.float", "builtins.int", "builtins.list", "builtins.long"), None),
-    "numpy.dtype": _NumpyType,
-    "numpy.ndarray": None,
+    **{f"builtins.{kind.__name__}": kind for kind in (dict, float, int, list)},
+    "builtins.long": int,
+    "numpy.dtype": _numpy_dtype,
+    "numpy.ndarray": np.ndarray,
     "numpy.core.multiarray._reconstruct": lambda *_: np.empty(0),
-    "numpy.core.multiarray.scalar": lambda kind, data: _array(data, kind, (), "C")[()],
+    "numpy.core.multiarray.scalar": lambda dtype, data: _array(data, dtype, (), "C")[()],
     "numpy.core.numeric._frombuffer": _array,
 }
-"""What stands in for each name of Python's and NumPy's that data is made with. None is only passed along."""
+"""What stands in for each name of Python's and NumPy's that data is made with. A class is never called."""
 
 
 class _Machine:
+    """Pickle's stack machine. `allowance` is how many parts, characters and bytes its calls may be given in all."""
+
     def __init__(self, names: Mapping[str, Any], persistent: Callable[[Any], Any], allowance: int) -> None:
         self.names, self.persistent, self.allowance = names, persistent, allowance
         self.stack: list[Any] = []
@@ -110,8 +108,8 @@ class _Machine:
         return [self.stack.pop() for _ in range(count)][::-1]
 
     def _find(self, module: str, name: str) -> Any:
-        module = _of_type(str, module).replace("__builtin__", "builtins").replace("numpy._core", "numpy.core")
-        if (full := f"{module:.200}.{_of_type(str, name):.200}") not in self.names:
+        module = of_type(str, module).replace("__builtin__", "builtins").replace("numpy._core", "numpy.core")
+        if (full := f"{module:.200}.{of_type(str, name):.200}") not in self.names:
             raise BadFile(
                 f"is unsafe or unsupported: it refers to {full!r}, which is not plain data, and nothing in a file is "
                 "ever run: in PyTorch, save a state_dict() of dense tensors in place of the object"
@@ -131,13 +129,12 @@ class _Machine:
         items = self._marked() if operation.endswith("S") else self._last(2 if operation == "SETITEM" else 1)
         target = self.stack[-1]
         if operation.startswith("APPEND"):
-            _of_type(list, target).extend(items)
+            of_type(list, target).extend(items)
         elif operation == "ADDITEMS":
-            _of_type(set, target).update(map(_key, items))
+            of_type(set, target).update(map(_key, items))
         else:
-            dict_ = _of_type(dict, target)
             for key, value in zip(items[::2], items[1::2], strict=True):
-                dict_[_key(key)] = value
+                of_type(dict, target)[_key(key)] = value
 
     def _value(self, operation: str, argument: Any) -> Any:
         """What an operation that pushes a value pushes."""
@@ -154,7 +151,7 @@ class _Machine:
                 return self._find(*self._charged(tuple(self._last(2))))
             case "REDUCE" | "NEWOBJ":
                 function, arguments = self._last(2)
-                return function(*self._charged(_of_type(tuple, arguments)))
+                return of_type(types.FunctionType, function)(*self._charged(of_type(tuple, arguments)))
             case "BINPERSID":
                 return self.persistent(self._charged(self.stack.pop()))
         if operation not in _LITERALS and operation not in _EMPTIES:

@@ -75,6 +75,16 @@ def test_pytorchs_own_values_become_ours():
     assert type(loaded(torch.nn.Parameter(tagged))) is af.nn.Parameter
 
 
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_types_and_byte_orders_come_back_as_they_were(protocol):
+    swapped = np.arange(3, dtype=">i2")
+    *kinds, array = loaded(
+        [np.dtype("f4"), swapped.dtype, np.dtype("U3"), float, int, swapped], pickle_protocol=protocol
+    )
+    assert kinds == [np.dtype("f4"), np.dtype(">i2"), np.dtype("U3"), float, int] and array.tolist() == [0, 1, 2]
+    assert np.dtype("i2").isnative
+
+
 def test_tensors_that_shared_memory_still_do():
     weight = torch.zeros(2, 3)
     first, second = loaded([weight, weight.T[1:]])
@@ -125,6 +135,30 @@ def test_what_is_not_supported_is_named(value, options, message):
 def test_an_inconsistent_archive_is_refused(changes, message):
     with pytest.raises(ValueError, match=message):
         af.load(rezipped(saved(torch.ones(7)), changes, zipfile.ZIP_DEFLATED))
+
+
+def test_only_a_tensor_can_stand_for_a_tensor():
+    class Rebuilt:
+        def __reduce__(self):
+            return torch._utils._rebuild_parameter, (argparse.Namespace(_spec=None, _data=None), False, None)
+
+    with pytest.raises(ValueError, match="expected Tensor, got Namespace"):
+        loaded(Rebuilt())
+
+
+def test_an_expanded_tensor_cannot_have_more_elements_than_can_be_counted():
+    class Expanded:
+        def __reduce__(self):
+            rebuild, (storage, *_) = torch.ones(1).__reduce_ex__(2)
+            return rebuild, (storage, 0, (2**32, 2**32), (0, 0), False, None)
+
+    with pytest.raises(ValueError, match="no tensor has the shape"):
+        loaded(Expanded())
+
+
+def test_only_deflate_is_unpacked():
+    with pytest.raises(ValueError, match="not by deflate"):
+        af.load(rezipped(saved(None), {}, zipfile.ZIP_LZMA))
 
 
 def test_a_truncated_or_damaged_file_never_gives_other_values():

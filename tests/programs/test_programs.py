@@ -77,8 +77,9 @@ def check(program):
                         min(200 * program.epsilon, 0.05) * abs(values).max(initial=1) + 8 * program.epsilon * largest
                     )
                     allowed = scale if result.is_floating_point() else 0
-                    got = peek(result).astype("f8")
-                    np.testing.assert_allclose(got, values, 0, allowed, err_msg=f"result {number} of the {way}")
+                    gaps = np.subtract(peek(result), values, dtype="f8")
+                    gap = max(np.max(gaps, initial=0), -np.min(gaps, initial=0))  # assert_allclose takes far longer
+                    assert gap <= allowed, f"result {number} of the {way}"
         except RuntimeError as error:
             if program.is_functional or "was overwritten" not in str(error):
                 raise
