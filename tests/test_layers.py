@@ -9,7 +9,7 @@ import autoflow
 
 PACKAGE = Path(autoflow.__file__).parent
 LAYERS = [
-    "kernels", "core", "compiler", "autograd", "ops", "nn func linalg distributions special random testing",
+    "kernels", "hot", "core", "compiler", "autograd", "ops", "nn func linalg distributions special random testing",
     "optim utils", "boundary", "graph", "checkpoint onnx distributed", "plot", "training",
 ]  # fmt: skip
 HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names.split()}

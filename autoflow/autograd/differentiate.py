@@ -14,6 +14,7 @@ from autoflow.autograd.tape import Tape, laid_out_for, one_for
 from autoflow.autograd.walk import Route, restore_saved
 from autoflow.core.state import local
 from autoflow.core.tensor import Proxy, Tensor
+from autoflow.hot import hot
 
 Tensors = Tensor | Sequence[Tensor]
 Seeds = Tensor | Sequence[Tensor | None] | None
@@ -29,7 +30,8 @@ after_backward: list[Callable[[Iterable[Tensor]], None]] = []
 """Each is called at the end of every `backward`, with the tensors whose `grad` it was to fill."""
 
 
-def _nodes(op: str, tensors: Sequence[Tensor], role: str) -> list[GraphNode]:
+@hot
+def _nodes(op: str, tensors: Sequence[Tensor], role: str, /) -> list[GraphNode]:
     nodes: list[GraphNode] = []
     for tensor in tensors:
         if not isinstance(tensor, Tensor):
@@ -44,7 +46,8 @@ def _nodes(op: str, tensors: Sequence[Tensor], role: str) -> list[GraphNode]:
     return nodes
 
 
-def _seeds(op: str, outputs: Sequence[Tensor], given: Seeds) -> list[Tensor | None]:
+@hot
+def _seeds(op: str, outputs: Sequence[Tensor], given: Seeds, /) -> list[Tensor | None]:
     seeds: list[Tensor | None]
     seeds = [None] * len(outputs) if given is None else [given] if isinstance(given, Tensor) else list(given)
     if len(seeds) != len(outputs):

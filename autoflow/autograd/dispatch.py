@@ -20,10 +20,12 @@ from autoflow.core.spec import NUMBERS, Role, Spec
 from autoflow.core.state import local
 from autoflow.core.storage import Holder, Number, Snapshot, shifted
 from autoflow.core.tensor import Origin, Proxy, Tensor, wrap
+from autoflow.hot import hot
 
 _calls: BoundedCache[Hashable, Call] = BoundedCache(4000)
 dtypes.dependent_caches.append(_calls)
 _views: BoundedCache[Hashable, Call] = BoundedCache(10_000)
+_INT64_LIMIT = 2**63
 _ABSENT = Number(0)
 _new_tuple = tuple.__new__
 """Makes a named tuple in a third of its constructor's time."""
@@ -37,7 +39,7 @@ def as_operand(value: Any, op: object) -> Tensor:
         value = value.item()
     for kind, spec in NUMBERS.items():
         if isinstance(value, kind):
-            if isinstance(value, int) and not -(2**63) <= value < 2**63:
+            if isinstance(value, int) and not -_INT64_LIMIT <= value < _INT64_LIMIT:
                 raise OverflowError(f"{op}: {value} does not fit 64 bits: pass it as a float")
             return wrap(spec, Number(kind(value)))
     if isinstance(value, np.ndarray):
@@ -85,7 +87,8 @@ def _delegate(op: Op, operands: Sequence[Any], params: tuple[Any, ...]) -> Any:
     return None if unknown is None else unknown.graph._add(op, tuple(operands), params)
 
 
-def apply(op: Op, operands: Sequence[Any], params: tuple[Any, ...] = ()) -> Any:
+@hot
+def apply(op: Op, operands: Sequence[Any], params: tuple[Any, ...] = (), /) -> Any:
     """Apply a primitive or a composite. The result is a tensor, or a tuple of them."""
     state = local.state
     if state.interceptor is not None and (result := state.interceptor.intercept(op, operands, params)) is not None:
@@ -103,7 +106,7 @@ def apply(op: Op, operands: Sequence[Any], params: tuple[Any, ...] = ()) -> Any:
         elif operand is None:
             key.append(None)
             holders.append(_ABSENT)
-        elif type(operand) is float or (type(operand) is int and -(2**63) <= operand < 2**63):
+        elif type(operand) is float or (type(operand) is int and abs(operand) < _INT64_LIMIT):
             key.append(NUMBERS[type(operand)])
             holders.append(Number(operand))
         else:
@@ -123,7 +126,8 @@ def apply(op: Op, operands: Sequence[Any], params: tuple[Any, ...] = ()) -> Any:
     return result
 
 
-def remember(call: Call, operands: Sequence[Any], holders: Sequence[Holder], result: Any) -> None:
+@hot
+def remember(call: Call, operands: Sequence[Any], holders: Sequence[Holder], result: Any, /) -> None:
     """Give an op's floating-point results their nodes, if any operand has one."""
     edges: list[GraphNode | None] = []
     mask = 0
@@ -149,8 +153,7 @@ def remember(call: Call, operands: Sequence[Any], holders: Sequence[Holder], res
             assert spec is not None
             holder = Snapshot(holder, spec.nbytes, spec.capacity)
         holder.saved_at = version = holder.version
-        saved.append(holder)
-        saved.append(version)
+        saved.append((holder, version))
     if call.single is None:
         maker = GraphNode(call, edges, saved)
         for index, tensor in enumerate(result):
@@ -160,7 +163,8 @@ def remember(call: Call, operands: Sequence[Any], holders: Sequence[Holder], res
         result._node = GraphNode(call, edges, saved, result)
 
 
-def apply_view(op: Op, tensor: Tensor, params: tuple[Any, ...]) -> Tensor:
+@hot
+def apply_view(op: Op, tensor: Tensor, params: tuple[Any, ...], /) -> Tensor:
     """Apply a view. Nothing runs and nothing is recorded: the result only looks at the same memory in another way."""
     state = local.state
     if state.interceptor is not None and (found := state.interceptor.intercept(op, (tensor,), params)) is not None:

@@ -14,6 +14,7 @@ from autoflow.core.dtypes import DType
 from autoflow.core.op import Call, Op
 from autoflow.core.sizes import Size
 from autoflow.core.tensor import Origin, Proxy, Tensor
+from autoflow.hot import hot
 
 LEAF = Op("leaf")
 PICK = Op("pick")
@@ -66,14 +67,15 @@ class GraphNode:
 
     __slots__ = ("__weakref__", "call", "edges", "hooks", "reference", "saved", "version")
 
+    @hot
     def __init__(
-        self, call: Call, edges: Sequence[GraphNode | None], saved: Any = (), tensor: Tensor | None = None
+        self, call: Call, edges: Sequence[GraphNode | None], saved: Any = (), tensor: Tensor | None = None, /
     ) -> None:
         self.call = call
         self.edges = edges
         """The node of each operand, or None where it needs no gradient."""
         self.saved = saved
-        """Each holder that the rule reads, followed by its version at the time. None once backward has freed them."""
+        """Each holder that the rule reads, with its version at the time. None once backward has freed them."""
         self.hooks: dict[int, Hook] | None = None
         """If not None, the walk must run this node's Python, and cannot be replaced by a plan."""
         self.reference: Callable[[], Tensor | None] = _nothing if tensor is None else weakref.ref(tensor)
@@ -108,14 +110,16 @@ class GraphNode:
         def to_graph(self) -> Any: ...
 
 
-def leaf(tensor: Tensor) -> GraphNode:
+@hot
+def leaf(tensor: Tensor, /) -> GraphNode:
     spec = tensor._spec
     if spec.leaf_call is None:
         spec.leaf_call = Call(LEAF, (), (), spec)
     return GraphNode(spec.leaf_call, (), (), tensor)
 
 
-def pick(maker: GraphNode, index: int, tensor: Tensor | None = None) -> GraphNode:
+@hot
+def pick(maker: GraphNode, index: int, tensor: Tensor | None = None, /) -> GraphNode:
     call = maker.call
     if not call.picks:
         call.picks = [Call(PICK, (i,), (None,), spec) for i, spec in enumerate(call.outputs)]
@@ -136,7 +140,8 @@ def _keeps_nodes(tensor: Tensor) -> bool:
     return not isinstance(tensor, Proxy) or tensor.level > 0
 
 
-def node_of(tensor: Tensor) -> GraphNode | None:
+@hot
+def node_of(tensor: Tensor, /) -> GraphNode | None:
     """A tensor's node. A view whose base has been written since it was made rebuilds its own first."""
     origin = tensor._origin
     if origin is not None and origin.seen is not origin.base._node and _keeps_nodes(tensor):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections.abc import Hashable, Sequence
@@ -17,12 +18,11 @@ from autoflow.compiler.tracing import trace
 from autoflow.core.op import Call, Op
 from autoflow.core.spec import Spec
 from autoflow.core.state import State
-from autoflow.core.storage import Holder, Number
+from autoflow.core.storage import Holder
 from autoflow.core.tensor import Tensor, wrap
+from autoflow.hot import hot
 
-_FREED = (Number(0), None)
-_NEVER = itertools.repeat(False)
-_state = operator.attrgetter("version", "shared")
+_is_given = functools.partial(operator.is_not, None)
 _START = Call(Op("start"), (), (), ())
 """The call of a node whose edges are a tape's roots."""
 
@@ -44,7 +44,8 @@ class Tape:
 
     __slots__ = ("key", "leaves", "lost", "nodes", "numbers", "roots", "runs_python")
 
-    def __init__(self, roots: Sequence[GraphNode]) -> None:
+    @hot
+    def __init__(self, roots: Sequence[GraphNode], /) -> None:
         self.roots, self.runs_python = roots, False
         self.leaves: dict[GraphNode, Tensor] = {}
         """The leaves that are alive, and still require grad."""
@@ -71,21 +72,23 @@ class Tape:
             else:
                 self.lost.append(node)
 
+    @hot
     def run(
-        self, seeds: Sequence[Tensor | None], targets: Sequence[GraphNode], retain: bool, create: bool, state: State
+        self, seeds: Sequence[Tensor | None], targets: Sequence[GraphNode], retain: bool, create: bool, state: State, /
     ) -> dict[GraphNode, Tensor]:
         """The gradients at the targets, each in memory of its own, and with `create` a history. A seed of None is 1."""
-        key, nodes = [*self.key, len(self.lost), *map(self.numbers.get, targets)], self.nodes
+        key, nodes = self.key + [len(self.lost)], self.nodes
+        for target in targets:
+            key.append(self.numbers.get(target))
         for seed in seeds:
             key.append(seed if seed is None else seed._spec)
         call, savers, reached = _passes.get(tuple(key)) or _passes.store(
             tuple(key), self._trace(seeds, targets), len(key) + PLAN_WEIGHT
         )
-        operands = [seed for seed in seeds if seed is not None]
+        operands = list(filter(_is_given, seeds))
         holders: list[Holder] = []
         if create:
-            with grad_mode(True):
-                operands[:0] = [tensor for number in savers for tensor in restore_saved(nodes[number]).values()]
+            operands[:0] = self._restored(savers)
         else:
             holders = self._saved(savers)
         shared = False
@@ -101,15 +104,16 @@ class Tape:
                 nodes[number].saved = None
         return dict(zip(map(nodes.__getitem__, reached), gradients))  # noqa: B905
 
-    def _saved(self, savers: Sequence[int]) -> list[Holder]:
-        """`saved_holders` of several nodes, which has nothing to add unless one of them has changed."""
-        saved: list[Any] = []
+    @hot
+    def _saved(self, savers: Sequence[int], /) -> list[Holder]:
+        holders: list[Holder] = []
         for number in savers:
-            saved += self.nodes[number].saved or _FREED
-        holders = saved[::2]
-        if [*map(_state, holders)] == [*zip(saved[1::2], _NEVER)]:  # noqa: B905
-            return holders
-        return [holder for number in savers for holder in saved_holders(self.nodes[number])]
+            holders += saved_holders(self.nodes[number])
+        return holders
+
+    def _restored(self, savers: Sequence[int]) -> list[Tensor]:
+        with grad_mode(True):
+            return [tensor for number in savers for tensor in restore_saved(self.nodes[number]).values()]
 
     def _skeleton(self) -> dict[GraphNode | None, Any]:
         """A copy of each node without its values, which a cached pass may keep."""

@@ -15,6 +15,7 @@ from autoflow.core.spec import Spec
 from autoflow.core.state import local
 from autoflow.core.storage import Holder
 from autoflow.core.tensor import Tensor, wrap
+from autoflow.hot import hot
 
 Restore = Callable[[GraphNode], Mapping[int, Tensor]]
 """Gives the tensors that a node saved, by their position among its call's holders."""
@@ -205,24 +206,24 @@ def saved_specs(node: GraphNode) -> dict[int, Spec]:
     return {i: specs[i] for i in rules.saved_positions(node.call, node.edges)}  # type: ignore[misc]
 
 
-def saved_holders(node: GraphNode) -> list[Holder]:
+@hot
+def saved_holders(node: GraphNode, /) -> list[Holder]:
     """The memory that a node saved, as it was then."""
     call = node.call
     if node.saved is None:
         raise RuntimeError(
             f"backward: an earlier pass freed the values that {call.op} saved: give that pass retain_graph=True"
         )
-    holders = node.saved[::2]
-    for index, (holder, version) in enumerate(zip(holders, node.saved[1::2], strict=True)):
+    holders: list[Holder] = []
+    for holder, version in node.saved:
         if holder.version != version:
-            position, spec = list(saved_specs(node).items())[index]
+            position, spec = list(saved_specs(node).items())[len(holders)]
             role = "result" if position >= len(call.inputs) else "operand"
             raise RuntimeError(
                 f"backward: {call.op}'s saved {tuple(spec.shape)} {role} was overwritten "
                 f"(version {version}, now {holder.version}). Clone it before writing."
             )
-        if holder.shared:
-            holders[index] = holder.root.as_saved(holder.offset)
+        holders.append(holder.root.as_saved(holder.offset) if holder.shared else holder)
     return holders
 
 

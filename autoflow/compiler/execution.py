@@ -11,6 +11,7 @@ from autoflow.core import strings
 from autoflow.core.op import Call
 from autoflow.core.state import State, deferring, wait_for_others
 from autoflow.core.storage import Holder, Snapshot, Storage, shifted
+from autoflow.hot import hot
 
 _CHEAP_COPY_BYTES = 1 << 20
 _PATIENCE, _CLOSELY = 16, 8
@@ -22,7 +23,8 @@ def plan_of(call: Call) -> Plan:
     return call.plan
 
 
-def execute(call: Call, holders: list[Holder], state: State, shared: bool) -> None:
+@hot
+def execute(call: Call, holders: list[Holder], state: State, shared: bool, /) -> None:
     """Run or record a call on its operands' holders, and append those of its results.
 
     `shared` says whether any operand's memory is.
@@ -46,7 +48,8 @@ def execute(call: Call, holders: list[Holder], state: State, shared: bool) -> No
         strings.track(call, holders)
 
 
-def _prepare_shared(call: Call, holders: list[Holder], state: State) -> bool:
+@hot
+def _prepare_shared(call: Call, holders: list[Holder], state: State, /) -> bool:
     """Check writes to shared memory, and say whether the call may be deferred.
 
     NumPy can change shared memory at any moment, so a deferred call reads a copy. A call that writes
@@ -57,18 +60,23 @@ def _prepare_shared(call: Call, holders: list[Holder], state: State) -> bool:
         if holders[index].shared:
             _prepare_write(call, holders[index].root)
             deferrable = deferrable and not holders[index].shared
-    if deferrable:
-        for index, spec in enumerate(call.inputs):
-            if holders[index].shared:
-                assert spec is not None
-                if spec.nbytes > _CHEAP_COPY_BYTES and spec.nbytes > 16 * sum(out.nbytes for out in call.outputs):
-                    break
-                holders[index] = Snapshot(holders[index], spec.nbytes, spec.capacity)
-        else:
-            return True
+    if deferrable and _copy_shared(call, holders):
+        return True
     if state.recording is not None:
         state.recording.flush()
     return False
+
+
+@hot
+def _copy_shared(call: Call, holders: list[Holder], /) -> bool:
+    """Replace the shared holders by copies, unless one of those would cost too much."""
+    for index, spec in enumerate(call.inputs):
+        if holders[index].shared:
+            assert spec is not None
+            if spec.nbytes > _CHEAP_COPY_BYTES and spec.nbytes > 16 * sum(out.nbytes for out in call.outputs):
+                return False
+            holders[index] = Snapshot(holders[index], spec.nbytes, spec.capacity)
+    return True
 
 
 def _prepare_write(call: Call, storage: Storage) -> None:

@@ -19,6 +19,7 @@ from autoflow.core.op import Call
 from autoflow.core.spec import Role, Spec
 from autoflow.core.state import State
 from autoflow.core.storage import NEVER_COMPUTED, Holder, Storage, address_of, capacity_for
+from autoflow.hot import activate, hear_interrupts, hot
 from autoflow.kernels import layout, pool
 
 _CHUNK_NANOSECONDS = 2500
@@ -74,6 +75,7 @@ class Plan:
         self._kept = [buffer.keep for launch in launches for buffer in launch.reads if buffer.keep is not None]
         self._encode(gathered, threads if threads and is_limited else _MOST_CHUNKS)
         self._launch = pool.launcher()
+        activate()
 
     @classmethod
     def of_program(cls, program: Program, ports: Sequence[int], threads: int | None = None) -> Plan:
@@ -133,17 +135,17 @@ class Plan:
         table[last + layout.CONTINUES] = False  # a chain may be run in pieces
         return address_of(table), numbers[0], table
 
-    def run(self, holders: list[Holder], state: State) -> None:
+    @hot
+    def run(self, holders: list[Holder], state: State, /) -> None:
         """Run, and raise what a step finds. The exception's `position` is then that of the step's instruction."""
         if self.workspace:
-            holders = [*holders, Storage().allocate(self.workspace)]
+            holders = holders + [Storage().allocate(self.workspace)]  # noqa: RUF005
         for address, first, _ in self._segments if state.profile is None else self._timed(state.profile):
-            try:
-                failed = self._launch(address, state.scratch or _new_scratch(state), holders)
-            except TypeError:
-                raise RuntimeError(NEVER_COMPUTED) from None
+            if first:
+                hear_interrupts()
+            failed = self._launch(address, state.scratch or _new_scratch(state), holders)
             if failed:
-                raise self._error(self.launches[first + failed - 1], state)
+                raise self._error(first, failed, state)
 
     def _timed(self, profile: list[Timing]) -> Iterator[tuple[int, int, np.ndarray]]:
         for launch, segment in zip(self.launches, self._single_steps, strict=True):
@@ -155,8 +157,10 @@ class Plan:
     def _single_steps(self) -> list[tuple[int, int, np.ndarray]]:
         return [self._segment([number]) for number in range(len(self.launches))]
 
-    @staticmethod
-    def _error(launch: Step, state: State) -> Exception:
+    def _error(self, first: int, failed: int, state: State) -> Exception:
+        if failed == layout.NO_ADDRESS:
+            return RuntimeError(NEVER_COMPUTED)
+        launch = self.launches[first + failed - 1]
         assert launch.fault is not None
         error = launch.fault(ctypes.c_int64.from_address(state.scratch).value)
         error.position = launch.positions[0]  # type: ignore[attr-defined]

@@ -16,6 +16,7 @@ from autoflow.compiler.program import Program
 from autoflow.core.op import Call
 from autoflow.core.state import local
 from autoflow.core.storage import Holder, Storage, Window
+from autoflow.hot import hot
 
 _MOST_CACHED_OPERANDS = 200_000
 _MOST_VARIANTS = 8
@@ -68,13 +69,15 @@ def _open_windows(operands: list[Holder], written: set[Holder]) -> tuple[tuple[i
     return tuple(offsets)
 
 
-def _wiring(operands: Sequence[Holder]) -> tuple[tuple[Any, ...], Iterable[Holder]]:
+@hot
+def _wiring(operands: Sequence[Holder], /) -> tuple[tuple[Any, ...], Iterable[Holder]]:
     """For each holder, where it first occurs; and the distinct holders."""
     first_uses: dict[Holder, int] = {}
     return tuple(map(first_uses.setdefault, operands, itertools.count())), first_uses
 
 
-def _sequence_of(entries: Entries) -> tuple[_Sequence, list[Holder]]:
+@hot
+def _sequence_of(entries: Entries, /) -> tuple[_Sequence, list[Holder]]:
     """The sequence that some calls make, and all their holders in a row."""
     calls: list[Call] = []
     operands: list[Holder] = []
@@ -85,7 +88,7 @@ def _sequence_of(entries: Entries) -> tuple[_Sequence, list[Holder]]:
     wiring, distinct = _wiring(operands)
     if Window in map(type, distinct) and (offsets := _open_windows(operands, _written(entries))):
         wiring, _ = _wiring(operands)
-    key = (wiring, offsets, *calls)
+    key = (wiring, offsets, tuple(calls))
     sequence = _sequences.get(key)
     if sequence is None:
         sequence = _sequences.store(key, _Sequence(calls, wiring, dict(offsets)), len(wiring) + PLAN_WEIGHT)
@@ -97,7 +100,8 @@ class Recording:
 
     __slots__ = ("_error", "_lock", "_log", "_running", "entries")
 
-    def __init__(self, log: list[Flush]) -> None:
+    @hot
+    def __init__(self, log: list[Flush], /) -> None:
         self.entries: list[tuple[Call, list[Holder]]] = []
         self._log = log
         self._lock = _thread.RLock()
@@ -147,14 +151,15 @@ class Recording:
                 if len(self._log) < _MOST_LOGGED:
                     self._log.append((runner, None if is_last else user_line()))
 
-    def _take(self) -> tuple[_Sequence, list[Holder], list[Holder], list[Holder]]:
+    @hot
+    def _take(self, /) -> tuple[_Sequence, list[Holder], list[Holder], list[Holder]]:
         """Remove the calls. Return what `_running` now holds, and all the results."""
         entries = self.entries.copy()
         sequence, operands = _sequence_of(entries)
         kept: list[Holder] = []
-        self._running = running = (sequence, [*sequence.pick_given(operands)], kept)
-        del self.entries[: len(entries)]
-        return *running, [*sequence.pick_results(operands)]
+        self._running = running = (sequence, list(sequence.pick_given(operands)), kept)
+        self.entries[: len(entries)] = ()
+        return running + (list(sequence.pick_results(operands)),)
 
     @staticmethod
     def _run(sequence: _Sequence, given: list[Holder], kept: list[Holder], results: list[Holder]) -> Tiered:

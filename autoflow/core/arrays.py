@@ -14,6 +14,7 @@ from autoflow.core.spec import Spec, dense, strided
 from autoflow.core.state import settle
 from autoflow.core.storage import NEVER_COMPUTED, Export, Storage, address_of, borrow
 from autoflow.core.tensor import Proxy, Tensor, wrap
+from autoflow.hot import hot
 
 _STRING_KINDS = "OSTU"
 """NumPy's kinds of dtype that can hold strings."""
@@ -34,7 +35,8 @@ class _Memory:
         }
 
 
-def ready(tensor: Tensor) -> Any:
+@hot
+def ready(tensor: Tensor, /) -> Any:
     """The address of a tensor's first element, once everything deferred has run."""
     if isinstance(tensor, Proxy):
         raise TypeError(f"a {type(tensor).__name__} has no value to read here")

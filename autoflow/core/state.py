@@ -7,6 +7,8 @@ import threading
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+from autoflow.hot import hot
+
 
 class Recorder(Protocol):
     entries: list[tuple[Any, list[Any]]]
@@ -57,7 +59,8 @@ def wait_for_others(own: Recorder | None, read: Sequence[Any], written: Sequence
             recording.flush_for_another()
 
 
-def settle(holder: Any = None) -> None:
+@hot
+def settle(holder: Any = None, /) -> None:
     """Run what this thread has deferred, and what others have deferred on a holder, so that it can be read."""
     recording = local.state.recording
     if recording is not None:

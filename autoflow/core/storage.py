@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from autoflow.hot import hot
 from autoflow.kernels import pages
 
 _SLACK_BYTES = 64 << 20
@@ -22,7 +23,8 @@ NEVER_COMPUTED = "this tensor has no value: an error stopped the jit call that w
 _DATA_FIELD = object.__basicsize__
 
 
-def address_of(array: np.ndarray) -> int:
+@hot
+def address_of(array: np.ndarray, /) -> int:
     """`array.ctypes.data` in a fifth of the time: NumPy's ABI puts the pointer right after the object's header."""
     return ctypes.c_size_t.from_address(id(array) + _DATA_FIELD).value
 
@@ -85,7 +87,8 @@ class Storage:
     twins: Iterable[Storage] = ()
     """Copies that stand in for views of this memory. While one lives, neither may be written."""
 
-    def __init__(self) -> None:
+    @hot
+    def __init__(self, /) -> None:
         self.address: Any = None
         self.block: _Block | None = None
         self.version = 0
@@ -96,14 +99,14 @@ class Storage:
         """Whether code that versions cannot see, such as NumPy's, can reach the memory, or writes are restricted."""
 
     @property
-    def root(self) -> Storage:
+    @hot
+    def root(self, /) -> Storage:
         return self
 
-    def allocate(self, capacity: int) -> Storage:
-        try:
-            block = _shelves[capacity].pop()
-        except IndexError:
-            block = _Block(capacity)
+    @hot
+    def allocate(self, capacity: int, /) -> Storage:
+        shelf = _shelves[capacity]
+        block = shelf.pop() if shelf else _Block(capacity)
         self.block, self.address = block, block.address
         return self
 
@@ -119,11 +122,9 @@ class Storage:
     def review_sharing(self) -> None:
         self.shared = bool(self.owner is not None or self.exports or self.savers_copy or self.twins)
 
-    def __del__(self) -> None:
-        try:
-            block = self.block
-        except AttributeError:  # Ctrl-C came before __init__
-            return
+    @hot
+    def __del__(self, /) -> None:
+        block = self.block
         if block is not None and len(block.shelf) < block.room:
             block.shelf.append(block)
 
@@ -133,16 +134,19 @@ class Window:
 
     __slots__ = ("offset", "root")
 
-    def __init__(self, root: Storage, offset: int) -> None:
+    @hot
+    def __init__(self, root: Storage, offset: int, /) -> None:
         self.root, self.offset = root, offset
 
     @property
-    def address(self) -> int | None:
+    @hot
+    def address(self, /) -> int | None:
         start = self.root.address
         return None if start is None else start + self.offset
 
     @property
-    def version(self) -> int:
+    @hot
+    def version(self, /) -> int:
         return self.root.version
 
     @version.setter
@@ -150,7 +154,8 @@ class Window:
         self.root.version = version
 
     @property
-    def shared(self) -> bool:
+    @hot
+    def shared(self, /) -> bool:
         return self.root.shared
 
     @property
@@ -173,7 +178,8 @@ class Number:
     version = offset = 0
     shared = failed = False
 
-    def __init__(self, value: float) -> None:
+    @hot
+    def __init__(self, value: float, /) -> None:
         self.address = value
 
     @property
@@ -185,7 +191,8 @@ Holder = Any
 """A Storage, a Window or a Number: whatever has an `address` to fill a slot of a plan."""
 
 
-def shifted(holder: Holder, nbytes: int) -> Holder:
+@hot
+def shifted(holder: Holder, nbytes: int, /) -> Holder:
     offset = holder.offset + nbytes
     return Window(holder.root, offset) if offset else holder.root
 
@@ -193,18 +200,21 @@ def shifted(holder: Holder, nbytes: int) -> Holder:
 class Snapshot(Storage):
     """A private copy of shared memory. It reports the version of the original, so that writes are still caught."""
 
-    def __init__(self, original: Holder, nbytes: int, capacity: int) -> None:
+    @hot
+    def __init__(self, original: Holder, nbytes: int, capacity: int, /) -> None:
         self.original, self.block, self.shared, self.saved_at = original, None, False, -1
         if original.address is None:
             raise RuntimeError(NEVER_COMPUTED)
         ctypes.memmove(self.allocate(capacity).address, original.address, nbytes)
 
     @property
-    def version(self) -> int:  # type: ignore[override]
+    @hot
+    def version(self, /) -> int:  # type: ignore[override]
         return self.original.version
 
 
-def borrow(owner: object, address: int, read_only: bool = False) -> Storage:
+@hot
+def borrow(owner: object, address: int, read_only: bool = False, /) -> Storage:
     """A storage over memory that belongs to `owner`."""
     storage = Storage()
     storage.owner, storage.address, storage.shared = owner, address, True

@@ -13,6 +13,7 @@ from autoflow.core.dtypes import DType
 from autoflow.core.sizes import Shape, Size, axis_of
 from autoflow.core.spec import Spec
 from autoflow.core.storage import Holder
+from autoflow.hot import hot
 
 
 class Origin(NamedTuple):
@@ -146,7 +147,8 @@ class Proxy(Tensor):
 _new = object.__new__
 
 
-def wrap(spec: Spec, data: Holder, kind: type[Tensor] = Tensor) -> Tensor:
+@hot
+def wrap(spec: Spec, data: Holder, kind: type[Tensor] = Tensor, /) -> Tensor:
     """A tensor with no history over existing memory."""
     tensor = _new(kind)
     tensor._spec = spec

@@ -102,5 +102,5 @@ def _saved_values(node: GraphNode) -> dict[int, Tensor]:
     """What a node saved, unless that has been freed or overwritten."""
     if not node.saved:
         return {}
-    entries = zip(saved_specs(node).items(), node.saved[::2], node.saved[1::2], strict=True)
-    return {i: wrap(spec, holder) for (i, spec), holder, version in entries if holder.version == version}
+    entries = zip(saved_specs(node).items(), node.saved, strict=True)
+    return {i: wrap(spec, holder) for (i, spec), (holder, version) in entries if holder.version == version}

@@ -39,15 +39,19 @@ def folder() -> Path:
     return platformdirs.user_cache_path("autoflow", appauthor=False)
 
 
+def has_changed(path: str | Path) -> bool:
+    """Whether a source file has been written since the import."""
+    return _IMPORTED_AT < os.stat(path).st_ctime_ns <= time.time_ns()
+
+
 @functools.cache
 def file_digest(path: str | Path) -> str:
     """A hash of a source file. If the file has changed since the import, the code in memory may be the old one's.
 
     The hash is then one that no other process will have.
     """
-    source, status = Path(path).read_bytes(), os.stat(path)
-    changed = _IMPORTED_AT < status.st_ctime_ns <= time.time_ns()
-    return hashlib.sha256(os.urandom(16) if changed else source).hexdigest()
+    source = Path(path).read_bytes()
+    return hashlib.sha256(os.urandom(16) if has_changed(path) else source).hexdigest()
 
 
 @functools.cache

@@ -6,10 +6,12 @@ STEP_COUNT, RELEASES_GIL, PLAN_HEADER = range(3)
 # The steps of a chain have the same CHUNKS, and each but the last has CONTINUES set.
 # Chunk c starts at item c * SPREAD // CHUNKS. SPREAD exceeds ITEMS if a chain's last band is short.
 FUNCTION, ITEMS, SPREAD, CHUNKS, CONTINUES, ARGUMENT_COUNT, STEP_HEADER = range(7)
+NO_ADDRESS = -1
+"""What a launch returns, having run nothing, if a holder has no memory."""
 
 # The pool. Words that different threads write lie on cache lines of their own.
 LINE = 16
-THREADS, FLOAT_TYPE, ADDRESS_NAME = range(3)
+THREADS, FLOAT_TYPE, TYPE_ERROR, ADDRESS_NAME = range(4)
 BUSY = LINE
 DONE = 2 * LINE
 MEMBERS = 3 * LINE

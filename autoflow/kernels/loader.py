@@ -1,6 +1,5 @@
 """Turn LLVM modules into callable addresses, through the disk cache."""
 
-import ctypes
 import functools
 import os
 import threading
@@ -9,7 +8,7 @@ from collections.abc import Callable
 import llvmlite.binding as llvm
 import numpy as np
 
-from autoflow.kernels import cache, target
+from autoflow.kernels import cache, interpreter, target
 
 ENTRY = "entry"
 """The name of the one function that a module to be loaded exports."""
@@ -35,8 +34,7 @@ _machine = functools.cache(_new_machine)
 @functools.cache
 def _engine() -> llvm.ExecutionEngine:
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine())
-    # Never freed: pool threads may be inside its code while the interpreter exits.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
+    interpreter.immortal(engine)  # pool threads may be inside its code while the interpreter exits
     return engine
 
 
@@ -87,4 +85,4 @@ def native(name: str, dtype: np.dtype | None = None) -> int:
 def link_python(*names: str) -> None:
     """Let kernels call these functions of the interpreter."""
     for name in names:
-        llvm.add_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
+        llvm.add_symbol(name, interpreter.address_of(name))

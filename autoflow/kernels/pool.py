@@ -8,29 +8,25 @@ import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from autoflow.kernels import interpreter, loader, pages
 from autoflow.kernels import layout as at
-from autoflow.kernels import loader, pages
 
-_METH_FASTCALL = 0x80
 _EXECUTOR_CALLS = (
     "PyErr_NoMemory", "PyErr_Occurred", "PyEval_RestoreThread", "PyEval_SaveThread", "PyFloat_AsDouble",
     "PyList_GetItem", "PyList_Size", "PyLong_AsLongLong", "PyLong_FromLongLong", "PyMem_Free", "PyMem_Malloc",
-    "PyObject_GetAttr", "PyThread_acquire_lock", "PyThread_release_lock", "Py_DecRef",
+    "PyObject_GetAttr", "PyThread_acquire_lock", "PyThread_release_lock", "Py_DecRef", "PyErr_Clear",
+    "PyErr_ExceptionMatches",
 )  # fmt: skip
-
-
-def _python(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
-    return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
 
 
 def _forever(nbytes: int) -> int:
     """Memory that is never freed, since pool threads outlive the interpreter's objects."""
     memory, address = pages.reserve(nbytes)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(memory))
+    interpreter.immortal(memory)
     return address
 
 
@@ -77,7 +73,11 @@ class _Pool:
         self.address = _forever(8 * length)
         self.words = np.ctypeslib.as_array((ctypes.c_int64 * length).from_address(self.address))
         self.words[:] = 0
-        self.words[at.FLOAT_TYPE], self.words[at.ADDRESS_NAME] = id(float), id(sys.intern("address"))
+        self.words[[at.FLOAT_TYPE, at.TYPE_ERROR, at.ADDRESS_NAME]] = (
+            id(float),
+            id(TypeError),
+            id(sys.intern("address")),
+        )
         self.threads = _default_threads()
         self.forget_workers()
         if hasattr(os, "register_at_fork"):
@@ -104,13 +104,13 @@ class _Pool:
 
     def _start_worker(self, rank: int) -> None:
         pointer, first = ctypes.c_void_p, at.MEMBERS + rank * at.LINE
-        lock = _python("PyThread_allocate_lock", pointer)()
-        _python("PyThread_acquire_lock", ctypes.c_int, pointer, ctypes.c_int)(lock, 1)
+        lock = interpreter.function("PyThread_allocate_lock", pointer)()
+        interpreter.function("PyThread_acquire_lock", ctypes.c_int, pointer, ctypes.c_int)(lock, 1)
         member = self.words[first:]
         member[[at.LOCK, at.SCRATCH, at.POOL, at.RANK]] = lock, _forever(at.SCRATCH_BYTES), self.address, rank
         loader.link_python(*_EXECUTOR_CALLS)
         # If the system refuses the thread, the other members take its chunks.
-        _python("PyThread_start_new_thread", ctypes.c_ulong, pointer, pointer)(
+        interpreter.function("PyThread_start_new_thread", ctypes.c_ulong, pointer, pointer)(
             loader.native("executor.work"), self.address + 8 * first
         )
 
@@ -145,9 +145,5 @@ def start_workers() -> None:
 def launcher() -> Callable[[int, int, list[Any]], int]:
     """`native.executor.launch` as a builtin function, which costs a tenth of a call through ctypes."""
     loader.link_python(*_EXECUTOR_CALLS)
-    definition = (ctypes.c_int64 * 5).from_address(_forever(40))  # a PyMethodDef, then the text of its name
-    name = int.from_bytes(b"launch\0\0", sys.byteorder)
-    definition[:] = [ctypes.addressof(definition) + 32, loader.native("executor.launch"), _METH_FASTCALL, 0, name]
-    new = _python("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    launch: Callable[[int, int, list[Any]], int] = new(definition, _pool().address, None)
-    return launch
+    code = loader.native("executor.launch")
+    return cast(Callable[[int, int, list[Any]], int], interpreter.builtin("launch", code, first=_pool().address))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from autoflow.autograd.modes import no_grad
 from autoflow.core import dtypes
 from autoflow.core.tensor import Tensor
+from autoflow.hot import hot
 
 if TYPE_CHECKING:
     from autoflow.nn.module import Module
@@ -76,7 +77,8 @@ def load(module: Module, values: Mapping[str, Tensor], strict: bool, assign: boo
     return keys
 
 
-def clear_gradients(parameters: Iterable[Tensor], set_to_none: bool) -> None:
+@hot
+def clear_gradients(parameters: Iterable[Tensor], set_to_none: bool, /) -> None:
     for parameter in parameters:
         if set_to_none:
             parameter._grad = None

@@ -129,10 +129,10 @@ def _keep_saved(result: Tensor, target: Tensor, operands: Sequence[Any]) -> None
         seen.add(node)
         nodes += node.edges
         for index, spec in enumerate(saved_specs(node).values() if node.saved else ()):
-            holder = node.saved[2 * index]
+            holder = node.saved[index][0]
             if getattr(holder, "original", holder).root is target._data.root:
                 span = Spec((spec.nbytes // spec.dtype.itemsize,), spec.dtype, (1,))
-                node.saved[2 * index : 2 * index + 2] = wrap(span.fresh(), holder).clone()._data, 0
+                node.saved[index] = wrap(span.fresh(), holder).clone()._data, 0
 
 
 def _require_fit(name: str, target: Tensor, result: Tensor) -> None:

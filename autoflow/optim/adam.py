@@ -7,6 +7,7 @@ from typing import Any, Unpack
 from autoflow.autograd.dispatch import apply
 from autoflow.core.op import composite
 from autoflow.core.tensor import Tensor
+from autoflow.hot import hot
 from autoflow.ops.arithmetic import maximum
 from autoflow.optim.optimizer import (
     Group,
@@ -66,8 +67,10 @@ class Adam(Optimizer):
         own = {"amsgrad": amsgrad, "decoupled_weight_decay": decoupled_weight_decay}
         super().__init__(params, adam_settings(self, lr, betas, eps, weight_decay, maximize) | own, **hints)
 
-    def _update(self, group: Group, parameters: list[Tensor]) -> None:
-        operands = [group["lr"], *group["betas"], group["eps"], group["weight_decay"] or None]
+    @hot
+    def _update(self, group: Group, parameters: list[Tensor], /) -> None:
+        beta1, beta2 = group["betas"]
+        operands = [group["lr"], beta1, beta2, group["eps"], group["weight_decay"] or None]
         amsgrad = bool(group["amsgrad"])
         for parameter in parameters:
             state = self.state[parameter]

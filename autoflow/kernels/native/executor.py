@@ -28,6 +28,7 @@ _attribute, _drop = external("PyObject_GetAttr"), external("Py_DecRef")
 _as_integer, _as_float = external("PyLong_AsLongLong"), external("PyFloat_AsDouble", ir.DoubleType())
 _new_integer, _error = external("PyLong_FromLongLong"), external("PyErr_Occurred")
 _allocate, _free = external("PyMem_Malloc"), external("PyMem_Free")
+_error_is, _clear_error = external("PyErr_ExceptionMatches"), external("PyErr_Clear")
 _no_memory = external("PyErr_NoMemory")
 _TYPE_OF_OBJECT = 1
 
@@ -145,6 +146,9 @@ def launch(owner: int, given: Words, count: int) -> int:
         if thread:
             _acquire_gil(thread)
         result = _new_integer(fault)
+    elif _error_is(pool[at.TYPE_ERROR]) & _LOW_HALF:
+        _clear_error()
+        result = _new_integer(at.NO_ADDRESS)
     _free(memory)
     return result
 

@@ -1,0 +1,278 @@
+"""Operations on Python objects, as LLVM IR that calls the interpreter's C interface.
+
+Each has a shortcut for the common case, behind a check of the object's exact type, and otherwise does
+what the interpreter would. So no annotation is trusted.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Callable, Iterator, Sequence
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+
+from autoflow.kernels.emitting import Emitter
+from autoflow.kernels.lanes import I8, I32, I64, POINTER, VOID
+from autoflow.kernels.loader import ENTRY
+
+NULL = POINTER(None)
+_TABLE_WORDS = 2048
+_TYPE = 1
+"""The word of an object that holds its type. Its reference count comes first."""
+
+
+class Unit:
+    """A module whose code finds all that is outside it in one table, which its entry returns.
+
+    The table starts with the JSON text of the needs, and each exported function. The loader fills in the needs after them.
+    """
+
+    def __init__(self, exports: int) -> None:
+        self.module = ir.Module()
+        self.table = ir.GlobalVariable(self.module, ir.ArrayType(I64, _TABLE_WORDS), "table")
+        self.table.initializer = self.table.value_type(None)
+        self.exports = [self.function(f"export{i}", POINTER, POINTER, POINTER, I64) for i in range(exports)]
+        self.needs: dict[tuple[str, str], int] = {}
+
+    def function(self, name: str, result: ir.Type, *arguments: ir.Type) -> ir.Function:
+        function = ir.Function(self.module, ir.FunctionType(result, arguments), name)
+        function.attributes.add("nounwind")
+        return function
+
+    def word(self, builder: ir.IRBuilder, index: int) -> ir.Value:
+        assert index < _TABLE_WORDS
+        return builder.gep(self.table, [I64(0), I64(index)])
+
+    def need(self, builder: ir.IRBuilder, kind: str, text: str, as_type: ir.Type = POINTER) -> ir.Value:
+        """A C function ("api"), the slots of a name ("attribute"), or an expression's value in the module `kind`."""
+        index = self.needs.setdefault((kind, text), 1 + len(self.exports) + len(self.needs))
+        return builder.inttoptr(builder.load(self.word(builder, index)), as_type)
+
+    def finish(self) -> llvm.ModuleRef:
+        text = bytearray(json.dumps(list(self.needs)), "ascii") + b"\0"
+        needs = ir.GlobalVariable(self.module, ir.ArrayType(I8, len(text)), "needs")
+        needs.initializer = needs.value_type(text)
+        builder = ir.IRBuilder(self.function(ENTRY, I64).append_basic_block())
+        for index, value in enumerate([needs, *self.exports]):
+            builder.store(builder.ptrtoint(value, I64), self.word(builder, index))
+        builder.ret(builder.ptrtoint(self.table, I64))
+        return llvm.parse_assembly(str(self.module))
+
+
+class Objects(Emitter):
+    """Emits one function. An operation borrows its operands, and gives a new reference or, on failure, null."""
+
+    def __init__(self, unit: Unit, function: ir.Function) -> None:
+        super().__init__(ir.IRBuilder(function.append_basic_block()), 1)
+        self.unit = unit
+        self.failure: ir.Block = None
+        """Where to go once an exception is set."""
+
+    def api(self, name: str, *arguments: ir.Value, result: ir.Type = POINTER) -> ir.Value:
+        kind = ir.FunctionType(result, [argument.type for argument in arguments])
+        return self.builder.call(self.unit.need(self.builder, "api", name, kind.as_pointer()), arguments)
+
+    def builtin(self, source: str) -> ir.Value:
+        return self.unit.need(self.builder, "builtins", source)
+
+    def shared(self, body: Callable[..., ir.Value], *arguments: ir.Value, result: ir.Type = POINTER) -> ir.Value:
+        """Call `body(objects, *arguments)`, which is emitted once for the whole unit."""
+        function = self.unit.module.globals.get(body.__name__)
+        if function is None:
+            function = self.unit.function(body.__name__, result, *(argument.type for argument in arguments))
+            inner = Objects(self.unit, function)
+            inner.builder.ret(body(inner, *function.args))
+        return self.builder.call(function, arguments)
+
+    def same(self, a: ir.Value, b: ir.Value) -> ir.Value:
+        return self.builder.icmp_unsigned("==", a, b)
+
+    def pointer(self, table: ir.Value, index: ir.Value | int) -> ir.Value:
+        return self.builder.load(self.at(table, index, 8), typ=POINTER)
+
+    def type_of(self, value: ir.Value) -> ir.Value:
+        return self.pointer(value, _TYPE)
+
+    def when_exactly(self, value: ir.Value, kind: str) -> contextlib.AbstractContextManager[object]:
+        return self.builder.if_then(self.same(self.type_of(value), self.builtin(kind)))  # type: ignore[no-any-return]
+
+    def take(self, value: ir.Value) -> ir.Value:
+        """Add a reference, as an extension for the stable ABI does."""
+        self.builder.store(self.builder.add(self.builder.load(value, typ=I64), I64(1)), value)
+        return value
+
+    def drop(self, value: ir.Value) -> None:
+        """Give up a reference, or nothing if it is null."""
+        self.shared(_drop, value, result=I32)
+
+    def fail_if(self, condition: ir.Value) -> None:
+        following = self.builder.append_basic_block()
+        self.builder.cbranch(condition, self.failure, following).set_weights([1, 999])
+        self.builder.position_at_end(following)
+
+    def checked(self, result: ir.Value) -> ir.Value:
+        """A result, unless it is null or a negative status."""
+        is_object = result.type == POINTER
+        self.fail_if(self.same(result, NULL) if is_object else self.builder.icmp_signed("<", result, result.type(0)))
+        return result
+
+    def raise_if(self, condition: ir.Value, kind: str, message: str) -> None:
+        with self.builder.if_then(condition, likely=False):
+            self.api("PyErr_SetObject", self.builtin(kind), self.builtin(repr(message)), result=VOID)
+            self.builder.branch(self.failure)
+
+    @contextlib.contextmanager
+    def guarding(self, value: ir.Value) -> Iterator[ir.Value]:
+        """Drop a reference if the body fails."""
+        outer, self.failure = self.failure, self.builder.append_basic_block()
+        with self.builder.goto_block(self.failure):
+            self.drop(value)
+            self.builder.branch(outer)
+        yield value
+        self.failure = outer
+
+    @contextlib.contextmanager
+    def holding(self, value: ir.Value) -> Iterator[ir.Value]:
+        """Drop a reference after the body."""
+        with self.guarding(value):
+            yield value
+        self.drop(value)
+
+    def variables(self, count: int, kind: ir.Type = POINTER) -> ir.Value:
+        """Room on the stack."""
+        start = ir.IRBuilder()
+        start.position_at_start(self.builder.function.entry_basic_block)
+        place = start.bitcast(start.alloca(kind, max(count, 1)), POINTER)
+        self.builder.position_at_end(self.builder.block)
+        return place
+
+    def array(self, values: Sequence[ir.Value]) -> ir.Value:
+        table = self.variables(len(values))
+        for index, value in enumerate(values):
+            self.builder.store(value, self.at(table, index, 8))
+        return table
+
+    def replace(self, place: ir.Value, value: ir.Value) -> None:
+        """Hand a reference over to a variable, and drop what that held."""
+        old = self.builder.load(place, typ=POINTER)
+        self.builder.store(value, place)
+        self.drop(old)
+
+    def get(self, owner: ir.Value, name: str) -> ir.Value:
+        return self.shared(_get, owner, self.unit.need(self.builder, "attribute", name))
+
+    def set(self, owner: ir.Value, name: str, value: ir.Value) -> ir.Value:
+        return self.shared(_set, owner, self.unit.need(self.builder, "attribute", name), value, result=I32)
+
+    def truth(self, value: ir.Value) -> ir.Value:
+        return self.shared(_truth, value, result=I32)
+
+    def sequence(self, kind: str, items: Sequence[ir.Value]) -> ir.Value:
+        """A "List" or a "Tuple"."""
+        result = self.checked(self.api(f"Py{kind}_New", I64(len(items))))
+        for index, item in enumerate(items):
+            self.api(f"Py{kind}_SetItem", result, I64(index), self.take(item), result=I32)
+        return result
+
+    def call(self, function: ir.Value, arguments: Sequence[ir.Value]) -> ir.Value:
+        return self.api("PyObject_Vectorcall", function, self.array(arguments), I64(len(arguments)), NULL)
+
+    def call_method(self, name: str, arguments: Sequence[ir.Value]) -> ir.Value:
+        """The owner is the first argument."""
+        if name == "append" and len(arguments) == 2:
+            return self.shared(_append, *arguments)
+        return _call_method(self, name, *arguments)
+
+    def start_iterating(self, iterable: ir.Value) -> ir.Value:
+        """An iterator, or a list or a tuple itself."""
+        return self.shared(_start_iterating, iterable)
+
+    def next(self, iterator: ir.Value, index: ir.Value) -> ir.Value:
+        """Null without an exception means the end."""
+        return self.shared(_next, iterator, index)
+
+    def clear(self, table: ir.Value, count: int) -> None:
+        """Drop the references in a table."""
+        self.shared(_clear, table, I64(count), result=I32)
+
+
+def _drop(objects: Objects, value: ir.Value) -> ir.Value:
+    builder = objects.builder
+    with builder.if_then(builder.not_(objects.same(value, NULL))):
+        count = builder.sub(builder.load(value, typ=I64), I64(1))
+        builder.store(count, value)
+        with builder.if_then(objects.same(count, I64(0))):
+            objects.api("_Py_Dealloc", value, result=VOID)
+    return I32(0)
+
+
+def _clear(objects: Objects, table: ir.Value, count: ir.Value) -> ir.Value:
+    with objects.loop(I64(0), count) as index:
+        _drop(objects, objects.pointer(table, index))
+    return I32(0)
+
+
+@contextlib.contextmanager
+def _when_in_slot(objects: Objects, owner: ir.Value, attribute: ir.Value) -> Iterator[ir.Value]:
+    """An attribute is its name, the number of words that follow, and then pairs of a class and an offset."""
+    pairs, kind = objects.at(attribute, 2, 8), objects.type_of(owner)
+    with objects.loop(I64(0), objects.word(attribute, 1), 2) as index:
+        pair = objects.at(pairs, index, 8)
+        with objects.builder.if_then(objects.same(objects.pointer(pair, 0), kind)):
+            yield objects.at(owner, objects.word(pair, 1))
+
+
+def _get(objects: Objects, owner: ir.Value, attribute: ir.Value) -> ir.Value:
+    builder = objects.builder
+    with _when_in_slot(objects, owner, attribute) as place:
+        value = objects.pointer(place, 0)
+        with builder.if_then(builder.not_(objects.same(value, NULL))):
+            builder.ret(objects.take(value))
+    return objects.api("PyObject_GetAttr", owner, objects.pointer(attribute, 0))
+
+
+def _set(objects: Objects, owner: ir.Value, attribute: ir.Value, value: ir.Value) -> ir.Value:
+    with _when_in_slot(objects, owner, attribute) as place:
+        objects.replace(place, objects.take(value))
+        objects.builder.ret(I32(0))
+    return objects.api("PyObject_SetAttr", owner, objects.pointer(attribute, 0), value, result=I32)
+
+
+def _truth(objects: Objects, value: ir.Value) -> ir.Value:
+    for constant in (False, True):
+        with objects.builder.if_then(objects.same(value, objects.builtin(repr(constant)))):
+            objects.builder.ret(I32(int(constant)))
+    return objects.api("PyObject_IsTrue", value, result=I32)
+
+
+def _call_method(objects: Objects, name: str, *arguments: ir.Value) -> ir.Value:
+    table, count = objects.array(arguments), I64(len(arguments))
+    return objects.api("PyObject_VectorcallMethod", objects.builtin(repr(name)), table, count, NULL)
+
+
+def _append(objects: Objects, owner: ir.Value, item: ir.Value) -> ir.Value:
+    builder = objects.builder
+    with objects.when_exactly(owner, "list"):
+        with builder.if_then(objects.same(objects.api("PyList_Append", owner, item, result=I32), I32(0))):
+            builder.ret(objects.take(objects.builtin("None")))
+        builder.ret(NULL)
+    return _call_method(objects, "append", owner, item)
+
+
+def _start_iterating(objects: Objects, iterable: ir.Value) -> ir.Value:
+    for kind in ("tuple", "list"):
+        with objects.when_exactly(iterable, kind):
+            objects.builder.ret(objects.take(iterable))
+    return objects.api("PyObject_GetIter", iterable)
+
+
+def _next(objects: Objects, iterator: ir.Value, index: ir.Value) -> ir.Value:
+    builder = objects.builder
+    for kind in ("Tuple", "List"):
+        with objects.when_exactly(iterator, kind.lower()):
+            with builder.if_then(builder.icmp_signed("<", index, objects.word(iterator, 2))):
+                builder.ret(objects.take(objects.api(f"Py{kind}_GetItem", iterator, index)))
+            builder.ret(NULL)
+    return objects.api("PyIter_Next", iterator)
