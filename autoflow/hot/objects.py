@@ -19,8 +19,14 @@ from autoflow.kernels.loader import ENTRY
 
 NULL = POINTER(None)
 _TABLE_WORDS = 2048
-_TYPE = 1
-"""The word of an object that holds its type. Its reference count comes first."""
+END = I64(1).inttoptr(POINTER)
+"""What `Objects.next` gives after the last item."""
+
+_TYPE, _LENGTH, _LIST_ITEMS, _LIST_ROOM = range(1, 5)
+"""The words of an object that follow its reference count."""
+_SEQUENCES = ("list", "tuple")
+_SMALLEST_ROOM = 8
+"""Most new lists grow, and this much room saves them two moves."""
 
 
 class Unit:
@@ -170,11 +176,26 @@ class Objects(Emitter):
         return self.shared(_truth, value, result=I32)
 
     def sequence(self, kind: str, items: Sequence[ir.Value]) -> ir.Value:
-        """A "List" or a "Tuple"."""
-        result = self.checked(self.api(f"Py{kind}_New", I64(len(items))))
+        """A "list" or a "tuple"."""
+        room = max(len(items), _SMALLEST_ROOM if kind == "list" else 0)
+        result = self.checked(self.api(f"Py{kind.title()}_New", I64(room)))
+        self.builder.store(I64(len(items)), self.at(result, _LENGTH, 8))
+        table = _items(self, result, kind)
         for index, item in enumerate(items):
-            self.api(f"Py{kind}_SetItem", result, I64(index), self.take(item), result=I32)
+            self.builder.store(self.take(item), self.at(table, index, 8))
         return result
+
+    def unpacked(self, items: ir.Value, count: int) -> list[ir.Value]:
+        """The items of a tuple, borrowed."""
+        is_wrong = self.builder.not_(self.same(self.word(items, _LENGTH), I64(count)))
+        self.raise_if(is_wrong, "ValueError", f"expected {count} values to unpack")
+        return [self.pointer(_items(self, items, "tuple"), index) for index in range(count)]
+
+    def item(self, owner: ir.Value, key: ir.Value) -> ir.Value:
+        return self.shared(_item, owner, key)
+
+    def is_instance(self, value: ir.Value, kind: ir.Value) -> ir.Value:
+        return self.shared(_is_instance, value, kind, result=I32)
 
     def call(self, function: ir.Value, arguments: Sequence[ir.Value]) -> ir.Value:
         return self.api("PyObject_Vectorcall", function, self.array(arguments), I64(len(arguments)), NULL)
@@ -190,7 +211,6 @@ class Objects(Emitter):
         return self.shared(_start_iterating, iterable)
 
     def next(self, iterator: ir.Value, index: ir.Value) -> ir.Value:
-        """Null without an exception means the end."""
         return self.shared(_next, iterator, index)
 
     def clear(self, table: ir.Value, count: int) -> None:
@@ -252,27 +272,58 @@ def _call_method(objects: Objects, name: str, *arguments: ir.Value) -> ir.Value:
     return objects.api("PyObject_VectorcallMethod", objects.builtin(repr(name)), table, count, NULL)
 
 
+def _items(objects: Objects, sequence: ir.Value, kind: str) -> ir.Value:
+    """The table of a list's or a tuple's items."""
+    return objects.pointer(sequence, _LIST_ITEMS) if kind == "list" else objects.at(sequence, tuple.__basicsize__)
+
+
 def _append(objects: Objects, owner: ir.Value, item: ir.Value) -> ir.Value:
     builder = objects.builder
     with objects.when_exactly(owner, "list"):
-        with builder.if_then(objects.same(objects.api("PyList_Append", owner, item, result=I32), I32(0))):
+        length = objects.word(owner, _LENGTH)
+        with builder.if_then(builder.icmp_signed("<", length, objects.word(owner, _LIST_ROOM)), likely=True):
+            builder.store(objects.take(item), objects.at(_items(objects, owner, "list"), length, 8))
+            builder.store(builder.add(length, I64(1)), objects.at(owner, _LENGTH, 8))
             builder.ret(objects.take(objects.builtin("None")))
-        builder.ret(NULL)
     return _call_method(objects, "append", owner, item)
 
 
 def _start_iterating(objects: Objects, iterable: ir.Value) -> ir.Value:
-    for kind in ("tuple", "list"):
+    for kind in _SEQUENCES:
         with objects.when_exactly(iterable, kind):
             objects.builder.ret(objects.take(iterable))
     return objects.api("PyObject_GetIter", iterable)
 
 
+def _return_item(objects: Objects, sequence: ir.Value, kind: str, index: ir.Value) -> None:
+    """Return an item, if there is one at the index."""
+    with objects.builder.if_then(objects.builder.icmp_unsigned("<", index, objects.word(sequence, _LENGTH))):
+        objects.builder.ret(objects.take(objects.pointer(_items(objects, sequence, kind), index)))
+
+
 def _next(objects: Objects, iterator: ir.Value, index: ir.Value) -> ir.Value:
     builder = objects.builder
-    for kind in ("Tuple", "List"):
-        with objects.when_exactly(iterator, kind.lower()):
-            with builder.if_then(builder.icmp_signed("<", index, objects.word(iterator, 2))):
-                builder.ret(objects.take(objects.api(f"Py{kind}_GetItem", iterator, index)))
-            builder.ret(NULL)
-    return objects.api("PyIter_Next", iterator)
+    for kind in _SEQUENCES:
+        with objects.when_exactly(iterator, kind):
+            _return_item(objects, iterator, kind, index)
+            builder.ret(END)
+    item = objects.api("PyIter_Next", iterator)
+    with builder.if_then(objects.same(item, NULL)):
+        builder.ret(builder.select(objects.same(objects.api("PyErr_Occurred"), NULL), END, NULL))
+    return item
+
+
+def _item(objects: Objects, owner: ir.Value, key: ir.Value) -> ir.Value:
+    builder = objects.builder
+    for kind in _SEQUENCES:
+        with objects.when_exactly(owner, kind), objects.when_exactly(key, "int"):
+            index = objects.api("PyNumber_AsSsize_t", key, NULL, result=I64)  # clipped, so it cannot fail
+            from_end = builder.select(builder.icmp_signed("<", index, I64(0)), objects.word(owner, _LENGTH), I64(0))
+            _return_item(objects, owner, kind, builder.add(index, from_end))
+    return objects.api("PyObject_GetItem", owner, key)
+
+
+def _is_instance(objects: Objects, value: ir.Value, kind: ir.Value) -> ir.Value:
+    with objects.builder.if_then(objects.same(objects.type_of(value), kind), likely=True):
+        objects.builder.ret(I32(1))
+    return objects.api("PyObject_IsInstance", value, kind, result=I32)

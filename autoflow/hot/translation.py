@@ -20,7 +20,7 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 
 from autoflow.hot.binding import owner_of
-from autoflow.hot.objects import NULL, Objects, Unit
+from autoflow.hot.objects import END, NULL, Objects, Unit
 from autoflow.kernels.lanes import I32, I64, POINTER, VOID
 
 _ARITHMETIC = {ast.Add: "Add", ast.Sub: "Subtract", ast.Mult: "Multiply", ast.Mod: "Remainder"}
@@ -166,10 +166,8 @@ class _Function(Objects):
                 self.using([owner, index], lambda *pair: self.api("PyObject_SetItem", *pair, value, result=I32))
             case ast.Tuple(targets) if _are_plain(targets):
                 with self.holding(self.checked(self.api("PySequence_Tuple", value))) as items:
-                    is_wrong = self.builder.not_(self.same(self.word(items, 2), I64(len(targets))))
-                    self.raise_if(is_wrong, "ValueError", f"expected {len(targets)} values to unpack")
-                    for index, each in enumerate(targets):
-                        self.assign(each, self.api("PyTuple_GetItem", items, I64(index)))
+                    for each, item in zip(targets, self.unpacked(items, len(targets)), strict=True):
+                        self.assign(each, item)
             case _:
                 raise self.refusal(target)
 
@@ -188,13 +186,13 @@ class _Function(Objects):
         iterator = self.using([iterable], self.start_iterating)
         builder.store(iterator, place)
         builder.store(I64(0), counter)
-        head, body, exhausted, after = (builder.append_basic_block() for _ in range(4))
+        head, body, after = (builder.append_basic_block() for _ in range(3))
         builder.branch(head)
         builder.position_at_end(head)
         index = self.word(counter, 0)
         builder.store(builder.add(index, I64(1)), counter)
-        item = self.next(iterator, index)
-        builder.cbranch(self.same(item, NULL), exhausted, body)
+        item = self.checked(self.next(iterator, index))
+        builder.cbranch(self.same(item, END), after, body)
         builder.position_at_end(body)
         with self.holding(item):
             self.assign(target, item)
@@ -202,8 +200,6 @@ class _Function(Objects):
         yield
         self.loops.pop()
         builder.branch(head)
-        builder.position_at_end(exhausted)
-        builder.cbranch(self.same(self.api("PyErr_Occurred"), NULL), after, self.failure)
         builder.position_at_end(after)
         self.replace(place, NULL)
 
@@ -274,7 +270,7 @@ class _Function(Objects):
                 status = self.using([left, right], lambda a, b: self.api("PySequence_Contains", b, a, result=I32))
                 return self.same(status, I32(int(isinstance(op, ast.In))))
             case ast.Call(function, [_, _] as pair, []) if self.resolved(function) is isinstance:
-                status = self.using(pair, functools.partial(self.api, "PyObject_IsInstance", result=I32))
+                status = self.using(pair, self.is_instance)
             case _:
                 status = self.using([node], self.truth)
         return self.same(status, I32(1))
@@ -287,7 +283,7 @@ class _Function(Objects):
             case ast.Attribute(owner, name):
                 return self.using([owner], lambda each: self.get(each, name))
             case ast.Subscript(owner, index):
-                return self.using([owner, index], functools.partial(self.api, "PyObject_GetItem"))
+                return self.using([owner, index], self.item)
             case ast.Slice(start, stop, step):
                 bounds = [bound or ast.Constant(None) for bound in (start, stop, step)]
                 return self.using(bounds, functools.partial(self.api, "PySlice_New"))
@@ -307,7 +303,7 @@ class _Function(Objects):
                 return value
             case ast.Tuple(items) | ast.List(items) if _are_plain(items):
                 with self.borrowed(*items) as values:
-                    return self.sequence(type(node).__name__, values)
+                    return self.sequence(type(node).__name__.lower(), values)
             case ast.Dict([]):
                 return self.checked(self.api("PyDict_New"))
             case ast.Call(function, arguments, []) if _are_plain(arguments):
