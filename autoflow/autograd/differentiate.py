@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -52,8 +51,9 @@ def _seeds(op: str, outputs: Sequence[Tensor], given: Seeds, /) -> list[Tensor |
     seeds = [None] * len(outputs) if given is None else [given] if isinstance(given, Tensor) else list(given)
     if len(seeds) != len(outputs):
         raise RuntimeError(f"{op}: got {len(seeds)} gradients for {len(outputs)} outputs: give one each")
-    for index, output in enumerate(outputs):
-        seed = seeds[index]
+    checked: list[Tensor | None] = []
+    for output in outputs:
+        seed = seeds[len(checked)]
         if seed is None:
             if output._spec.ndim and output.numel() != 1:
                 raise RuntimeError(
@@ -63,11 +63,11 @@ def _seeds(op: str, outputs: Sequence[Tensor], given: Seeds, /) -> list[Tensor |
             raise RuntimeError(
                 f"{op}: got a gradient of shape {tuple(seed.shape)} for an output of {tuple(output.shape)}"
             )
-        else:
-            seeds[index] = seed.to(output.dtype)
-    return seeds
+        checked.append(seed if seed is None else seed.to(output.dtype))
+    return checked
 
 
+@hot
 def _differentiate(
     tape: Tape,
     seeds: Sequence[Tensor | None],
@@ -75,12 +75,21 @@ def _differentiate(
     retain: bool | None,
     create: bool,
     own: bool,
+    /,
 ) -> dict[GraphNode, Tensor]:
     """The gradients at the targets. With `own`, each is in memory that nothing else uses."""
-    state = local.state
     retain = create if retain is None else retain
-    if not (tape.runs_python or any(map(isinstance, seeds, itertools.repeat(Proxy)))):
-        return tape.run(seeds, targets, retain, create, state)
+    runs_python = tape.runs_python
+    for seed in seeds:
+        runs_python = runs_python or (seed is not None and isinstance(seed, Proxy))
+    if runs_python:
+        return _walk(tape, seeds, targets, retain, create, own)
+    return tape.run(seeds, targets, retain, create, local.state)
+
+
+def _walk(
+    tape: Tape, seeds: Sequence[Tensor | None], targets: Sequence[GraphNode], retain: bool, create: bool, own: bool
+) -> dict[GraphNode, Tensor]:
     route = Route(tape.roots, {*targets, *tape.lost})
     with grad_mode(create):
         starts = [(root, one_for(root) if seed is None else seed) for root, seed in zip(tape.roots, seeds, strict=True)]
@@ -91,6 +100,26 @@ def _differentiate(
     for node in () if retain else route.differentiated:
         node.saved = None if node.saved else node.saved
     return gradients
+
+
+@hot
+def _deliver(
+    gradients: dict[GraphNode, Tensor], receivers: dict[GraphNode, Tensor], create: bool, chosen: bool, /
+) -> None:
+    """Add each gradient to its tensor's `grad`."""
+    for node in gradients:
+        tensor = receivers[node]
+        if chosen and "_retained" in vars(tensor):  # its own hook has kept the gradient
+            continue
+        if tensor._grad is None or (total := tensor.grad) is None:
+            tensor._grad = gradients[node]
+        else:
+            tensor._grad = _added(total, gradients[node], create)
+
+
+def _added(total: Tensor, gradient: Tensor, create: bool) -> Tensor:
+    with grad_mode(create):
+        return total + gradient if create or total.requires_grad else total.add_(gradient)
 
 
 def backward(
@@ -111,15 +140,7 @@ def backward(
     seeds = _seeds("backward", outputs, grad_tensors)
     gradients = _differentiate(tape, seeds, list(receivers), retain_graph, create_graph, True)
     with _accumulating:
-        for node, gradient in gradients.items():
-            tensor = receivers[node]
-            if inputs is not None and "_retained" in vars(tensor):  # its own hook has kept the gradient
-                continue
-            if tensor._grad is None or (total := tensor.grad) is None:
-                tensor._grad = gradient
-            else:
-                with grad_mode(create_graph):
-                    tensor._grad = total + gradient if create_graph or total.requires_grad else total.add_(gradient)
+        _deliver(gradients, receivers, create_graph, inputs is not None)
     for observe in after_backward:
         observe(receivers.values())
 

@@ -97,18 +97,18 @@ def apply(op: Op, operands: Sequence[Any], params: tuple[Any, ...] = (), /) -> A
     holders: list[Holder] = []
     shared = False
     for operand in operands:
-        if isinstance(operand, Tensor):
-            key.append(operand._spec)
-            holder = operand._data
-            holders.append(holder)
-            if holder.shared:
-                shared = True
-        elif operand is None:
+        if operand is None:
             key.append(None)
             holders.append(_ABSENT)
         elif type(operand) is float or (type(operand) is int and abs(operand) < _INT64_LIMIT):
             key.append(NUMBERS[type(operand)])
             holders.append(Number(operand))
+        elif isinstance(operand, Tensor):
+            key.append(operand._spec)
+            holder = operand._data
+            holders.append(holder)
+            if holder.shared:
+                shared = True
         else:
             return apply(op, [None if other is None else as_operand(other, op) for other in operands], params)
     call = _calls.get(tuple(key))
@@ -117,13 +117,19 @@ def apply(op: Op, operands: Sequence[Any], params: tuple[Any, ...] = (), /) -> A
             return result
         call = call_for(op, key[2:], params)
     execute(call, holders, state, shared)
-    if call.single is not None:
-        result = wrap(call.single, holders[-1])
-    else:
-        result = tuple(map(wrap, call.outputs, holders[len(operands) :]))
+    result = results_of(call, holders) if call.single is None else wrap(call.single, holders[-1])
     if op.differentiable and state.grad_enabled:
         remember(call, operands, holders, result)
     return result
+
+
+@hot
+def results_of(call: Call, holders: Sequence[Holder], /) -> tuple[Tensor, ...]:
+    """The tensors that an executed call has made."""
+    results = []
+    for holder in holders[len(call.inputs) :]:
+        results.append(wrap(call.outputs[len(results)], holder))
+    return tuple(results)
 
 
 @hot

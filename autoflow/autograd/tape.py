@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import functools
-import itertools
-import operator
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
-from autoflow.autograd.dispatch import remember
+from autoflow.autograd.dispatch import remember, results_of
 from autoflow.autograd.modes import grad_mode
 from autoflow.autograd.node import GraphNode
 from autoflow.autograd.walk import Route, restore_saved, saved_holders, saved_specs
@@ -22,10 +19,6 @@ from autoflow.core.storage import Holder
 from autoflow.core.tensor import Tensor, wrap
 from autoflow.hot import hot
 
-_is_given = functools.partial(operator.is_not, None)
-_START = Call(Op("start"), (), (), ())
-"""The call of a node whose edges are a tape's roots."""
-
 
 class _Pass(NamedTuple):
     call: Call
@@ -37,6 +30,22 @@ class _Pass(NamedTuple):
 
 
 _passes: BoundedCache[Hashable, _Pass] = BoundedCache(200_000)
+
+
+@hot
+def _number(
+    edges: Sequence[GraphNode | None], nodes: list[GraphNode], numbers: dict[GraphNode, int], key: list[Hashable], /
+) -> None:
+    """Give the nodes at some edges their numbers, and add these to the key."""
+    for edge in edges:
+        if edge is None:
+            key.append(None)
+        elif (number := numbers.get(edge)) is not None:
+            key.append(number)
+        else:
+            numbers[edge] = number = len(nodes)
+            nodes.append(edge)
+            key.append(number)
 
 
 class Tape:
@@ -52,21 +61,16 @@ class Tape:
         self.lost: list[GraphNode] = []
         """The others. No gradient is kept for them, but the way to them is checked and freed all the same."""
         nodes: list[Any] = []
-        numbers: dict[GraphNode | None, int] = {None: -1}
+        numbers: dict[GraphNode, int] = {}
         key: list[Hashable] = []
         self.nodes, self.numbers, self.key = nodes, numbers, key
-        for node in itertools.chain([GraphNode(_START, roots)], nodes):
+        _number(roots, nodes, numbers, key)
+        for node in nodes:
             key.append(node.call)
             if node.hooks is not None:
                 self.runs_python = True
-            if edges := node.edges:
-                for edge in edges:
-                    if edge in numbers:
-                        key.append(numbers[edge])
-                    else:
-                        numbers[edge] = len(nodes)
-                        nodes.append(edge)
-                        key.append(None)
+            if node.edges:
+                _number(node.edges, nodes, numbers, key)
             elif (tensor := node.reference()) is not None and tensor._node is node:
                 self.leaves[node] = tensor
             else:
@@ -77,39 +81,37 @@ class Tape:
         self, seeds: Sequence[Tensor | None], targets: Sequence[GraphNode], retain: bool, create: bool, state: State, /
     ) -> dict[GraphNode, Tensor]:
         """The gradients at the targets, each in memory of its own, and with `create` a history. A seed of None is 1."""
-        key, nodes = self.key + [len(self.lost)], self.nodes
-        for target in targets:
-            key.append(self.numbers.get(target))
-        for seed in seeds:
-            key.append(seed if seed is None else seed._spec)
-        call, savers, reached = _passes.get(tuple(key)) or _passes.store(
-            tuple(key), self._trace(seeds, targets), len(key) + PLAN_WEIGHT
-        )
-        operands = list(filter(_is_given, seeds))
+        call, savers, reached = self._pass(seeds, targets)
+        nodes, operands = self.nodes, self._restored(savers) if create else []
         holders: list[Holder] = []
-        if create:
-            operands[:0] = self._restored(savers)
-        else:
-            holders = self._saved(savers)
+        for number in () if create else savers:
+            holders += saved_holders(nodes[number])
+        for seed in seeds:
+            if seed is not None:
+                operands.append(seed)
         shared = False
         for operand in operands:
             holders.append(operand._data)
             shared = shared or operand._data.shared
         execute(call, holders, state, shared)
-        gradients = tuple(map(wrap, call.outputs, holders[len(call.inputs) :]))
+        results, gradients = results_of(call, holders), {}
         if create:
-            remember(call, operands, holders, gradients)
-        if not retain:
-            for number in savers:
-                nodes[number].saved = None
-        return dict(zip(map(nodes.__getitem__, reached), gradients))  # noqa: B905
+            remember(call, operands, holders, results)
+        for number in () if retain else savers:
+            nodes[number].saved = None
+        for number in reached:
+            gradients[nodes[number]] = results[len(gradients)]
+        return gradients
 
     @hot
-    def _saved(self, savers: Sequence[int], /) -> list[Holder]:
-        holders: list[Holder] = []
-        for number in savers:
-            holders += saved_holders(self.nodes[number])
-        return holders
+    def _pass(self, seeds: Sequence[Tensor | None], targets: Sequence[GraphNode], /) -> _Pass:
+        request: list[Hashable] = [tuple(self.key), len(self.lost)]
+        for target in targets:
+            request.append(self.numbers.get(target))
+        for seed in seeds:
+            request.append(seed if seed is None else seed._spec)
+        key = tuple(request)
+        return _passes.get(key) or _passes.store(key, self._trace(seeds, targets), len(self.key) + PLAN_WEIGHT)
 
     def _restored(self, savers: Sequence[int]) -> list[Tensor]:
         with grad_mode(True):

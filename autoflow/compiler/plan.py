@@ -64,6 +64,8 @@ def _port(index: int, spec: Spec | None) -> Place:
 class Plan:
     """Compiled work over a list of holders. Several threads may run one plan at once."""
 
+    __slots__ = ("__dict__", "_launch", "_segments", "workspace")
+
     def __init__(self, primitives: Iterable[lowering.Primitive], ports: int, threads: int | None = None) -> None:
         is_limited = threads is not None and 0 < threads < pool.get_num_threads()
         launches = loops.launches(fusion.fuse(lowering.lower(primitives)))

@@ -6,7 +6,7 @@ import _thread
 import itertools
 import operator
 import sys
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from autoflow.compiler.caching import PLAN_WEIGHT, BoundedCache
@@ -21,24 +21,36 @@ from autoflow.hot import hot
 _MOST_CACHED_OPERANDS = 200_000
 _MOST_VARIANTS = 8
 _MOST_LOGGED = 64
-_UNHELD = itertools.repeat(*map(sys.getrefcount, [object()]))
+_UNHELD = next(map(sys.getrefcount, [object()]))
 """What `map` sees as the reference count of an object that only its list refers to."""
 
 
-def _getter(indices: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
-    return operator.itemgetter(*indices) if len(indices) > 1 else lambda items: [items[i] for i in indices]
+def _getter(indices: Sequence[int]) -> Callable[[list[Any]], tuple[Any, ...]]:
+    return operator.itemgetter(*indices) if len(indices) > 1 else lambda items: tuple(items[i] for i in indices)
 
 
 class _Sequence:
-    """A recorded sequence of calls. Each set of results that anyone still holds at its end has a plan of its own."""
+    """A recorded sequence of calls. Each set of results that anyone still holds at its end has a plan of its own.
+
+    `wiring` has, for each of the calls' holders in a row, the position at which that holder first occurs.
+    """
+
+    __slots__ = ("__dict__", "pick_firsts", "pick_given", "pick_repeats", "pick_results", "variants")
 
     def __init__(self, calls: Sequence[Call], wiring: Sequence[int], offsets: dict[int, int]) -> None:
         self.program = Program(calls, [(cell, offsets.get(i, 0)) for i, cell in enumerate(wiring)])
         self.results = list(self.program.makers)
         self.given = sorted(set(wiring) - set(self.results))
         self.pick_given, self.pick_results = _getter(self.given), _getter(self.results)
+        repeats = [position for position, first in enumerate(wiring) if position != first]
+        self.pick_repeats, self.pick_firsts = _getter(repeats), _getter([wiring[position] for position in repeats])
         self.written = [index for index, cell in enumerate(self.given) if cell in self.program.written]
         self.variants: BoundedCache[tuple[bool, ...], tuple[Tiered, list[int]]] = BoundedCache(_MOST_VARIANTS)
+
+    @hot
+    def is_wired_as(self, operands: list[Holder], /) -> bool:
+        distinct = self.pick_given(operands) + self.pick_results(operands)
+        return self.pick_repeats(operands) == self.pick_firsts(operands) and len(set(distinct)) == len(distinct)
 
     def variant(self, held: tuple[bool, ...]) -> tuple[Tiered, list[int]]:
         kept = list(itertools.compress(self.results, held))
@@ -47,21 +59,37 @@ class _Sequence:
 
 
 _sequences: BoundedCache[Hashable, _Sequence] = BoundedCache(_MOST_CACHED_OPERANDS)
-
+"""By their calls and their wiring. The latest with some calls is also found by those alone, which is quicker."""
 
 Entries = Sequence[tuple[Call, list[Holder]]]
 
 
-def _written(entries: Entries) -> set[Holder]:
-    return {holders[index].root for call, holders in entries for index in call.writes}
+@hot
+def _written(entries: Entries, /) -> set[Holder]:
+    roots = set()
+    for call, holders in entries:
+        for index in call.writes:
+            roots.add(holders[index].root)
+    return roots
 
 
-def _open_windows(operands: list[Holder], written: set[Holder]) -> tuple[tuple[int, int], ...]:
+@hot
+def _has_window(operands: list[Holder], /) -> bool:
+    for holder in operands:
+        if type(holder) is Window:
+            return True
+    return False
+
+
+@hot
+def _open_windows(operands: list[Holder], entries: Entries, /) -> tuple[tuple[int, int], ...]:
     """Replace windows onto memory that the sequence changes by that memory, and return their offsets.
 
     Other windows stay, as inputs of their own: a batch sliced from a data set starts anywhere.
     """
-    offsets = []
+    if not _has_window(operands):
+        return ()
+    written, offsets = _written(entries), []
     for index, holder in enumerate(operands):
         if type(holder) is Window and (holder.root.address is None or holder.root in written):
             operands[index] = holder.root
@@ -69,11 +97,15 @@ def _open_windows(operands: list[Holder], written: set[Holder]) -> tuple[tuple[i
     return tuple(offsets)
 
 
-@hot
-def _wiring(operands: Sequence[Holder], /) -> tuple[tuple[Any, ...], Iterable[Holder]]:
-    """For each holder, where it first occurs; and the distinct holders."""
+def _sequence_wired_as(
+    calls: tuple[Call, ...], offsets: tuple[tuple[int, int], ...], operands: list[Holder]
+) -> _Sequence:
     first_uses: dict[Holder, int] = {}
-    return tuple(map(first_uses.setdefault, operands, itertools.count())), first_uses
+    wiring = tuple(map(first_uses.setdefault, operands, itertools.count()))
+    key = (calls, offsets, wiring)
+    return _sequences.get(key) or _sequences.store(
+        key, _Sequence(calls, wiring, dict(offsets)), len(wiring) + PLAN_WEIGHT
+    )
 
 
 @hot
@@ -81,17 +113,13 @@ def _sequence_of(entries: Entries, /) -> tuple[_Sequence, list[Holder]]:
     """The sequence that some calls make, and all their holders in a row."""
     calls: list[Call] = []
     operands: list[Holder] = []
-    offsets: tuple[tuple[int, int], ...] = ()
     for call, holders in entries:
         calls.append(call)
         operands += holders
-    wiring, distinct = _wiring(operands)
-    if Window in map(type, distinct) and (offsets := _open_windows(operands, _written(entries))):
-        wiring, _ = _wiring(operands)
-    key = (wiring, offsets, tuple(calls))
+    key = tuple(calls), _open_windows(operands, entries)
     sequence = _sequences.get(key)
-    if sequence is None:
-        sequence = _sequences.store(key, _Sequence(calls, wiring, dict(offsets)), len(wiring) + PLAN_WEIGHT)
+    if sequence is None or not sequence.is_wired_as(operands):
+        sequence = _sequences[key] = _sequence_wired_as(key[0], key[1], operands)
     return sequence, operands
 
 
@@ -105,8 +133,8 @@ class Recording:
         self.entries: list[tuple[Call, list[Holder]]] = []
         self._log = log
         self._lock = _thread.RLock()
-        self._running: tuple[_Sequence, list[Holder], list[Holder]] | None = None
-        """While calls run: their sequence, the holders that it was given, and the results that are kept."""
+        self._running: tuple[_Sequence, Sequence[Holder], Sequence[Holder]] | None = None
+        """While calls run: their sequence, the holders that it was given, and its results."""
         self._error: Exception | None = None
         log.clear()
 
@@ -116,10 +144,11 @@ class Recording:
         if any(root.address is None for root in roots):
             return True
         entries, running = self.entries.copy(), self._running
-        changed, used = _written(entries), [holders for _, holders in entries]
+        changed = _written(entries)
+        used: list[Sequence[Holder]] = [holders for _, holders in entries]
         if running is not None:
-            sequence, given, kept = running
-            changed.update(kept, (given[index] for index in sequence.written))
+            sequence, given, results = running
+            changed.update(results, (given[index] for index in sequence.written))
             used.append(given)
         return not changed.isdisjoint(roots) or (
             bool(targets) and any(h.root in targets for h in itertools.chain(*used))
@@ -145,33 +174,40 @@ class Recording:
                 raise error
             if self.entries:
                 try:
-                    runner = self._run(*self._take())
+                    self._run(is_last)
+                except BaseException as error:
+                    self._discard_from(getattr(error, "position", 0))
+                    raise
                 finally:
                     self._running = None
-                if len(self._log) < _MOST_LOGGED:
-                    self._log.append((runner, None if is_last else user_line()))
 
     @hot
-    def _take(self, /) -> tuple[_Sequence, list[Holder], list[Holder], list[Holder]]:
-        """Remove the calls. Return what `_running` now holds, and all the results."""
-        entries = self.entries.copy()
+    def _take(self, /) -> tuple[_Sequence, Sequence[Holder], Sequence[Holder]]:
+        """Move the calls from `entries` to `_running`."""
+        entries = self.entries[:]
         sequence, operands = _sequence_of(entries)
-        kept: list[Holder] = []
-        self._running = running = (sequence, list(sequence.pick_given(operands)), kept)
+        self._running = running = sequence, sequence.pick_given(operands), sequence.pick_results(operands)
         self.entries[: len(entries)] = ()
-        return running + (list(sequence.pick_results(operands)),)
+        return running
 
-    @staticmethod
-    def _run(sequence: _Sequence, given: list[Holder], kept: list[Holder], results: list[Holder]) -> Tiered:
-        held = tuple(map(operator.gt, map(sys.getrefcount, results), _UNHELD))
-        runner, capacities = sequence.variants.get(held) or sequence.variant(held)
-        kept += itertools.compress(results, held)
-        try:
-            (runner.plan or runner).run([*given, *map(Storage.allocate, kept, capacities)], local.state)
-        except BaseException as error:
-            reached = getattr(error, "position", 0)
-            for cell, storage in zip(runner.ports[len(given) :], kept, strict=True):
-                if sequence.program.makers[cell][0] >= reached:
+    @hot
+    def _run(self, is_last: bool, /) -> None:
+        sequence, given, results = self._take()
+        holders, flags, kept = list(given), [], []
+        for count in map(sys.getrefcount, results):
+            if is_held := count > _UNHELD:
+                kept.append(results[len(flags)])
+            flags.append(is_held)
+        runner, capacities = sequence.variants.get(tuple(flags)) or sequence.variant(tuple(flags))
+        holders += map(Storage.allocate, kept, capacities)
+        (runner.plan or runner).run(holders, local.state)
+        if len(self._log) < _MOST_LOGGED:
+            self._log.append((runner, None if is_last else user_line()))
+
+    def _discard_from(self, position: int) -> None:
+        """Mark the results that an error kept from being computed."""
+        if self._running is not None:
+            sequence, _, results = self._running
+            for cell, storage in zip(sequence.results, results, strict=True):
+                if sequence.program.makers[cell][0] >= position:
                     storage.discard()
-            raise
-        return runner

@@ -121,6 +121,11 @@ def from_numpy(array: np.ndarray) -> Tensor:
 
     Memory that strides cannot describe (reversed, byte-swapped or misaligned) is refused: `tensor()` copies it.
     """
+    return _sharing(array)
+
+
+@hot
+def _sharing(array: np.ndarray, /) -> Tensor:
     if not isinstance(array, np.ndarray):
         raise TypeError(f"from_numpy: expected a NumPy array, got {type(array).__name__}: use autoflow.tensor()")
     spec, address = _shareable(array.shape, array.strides, array.dtype), address_of(array)

@@ -36,6 +36,8 @@ class Op:
     `autograd.batching.Batch`, and `ops.batching` for the common rules. Without one, the samples take turns.
     """
 
+    __slots__ = ("__dict__", "__weakref__", "differentiable")
+
     def __init__(
         self,
         name: str,

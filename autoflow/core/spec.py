@@ -27,6 +27,8 @@ class Role(enum.IntEnum):
 class Spec:
     """A shape, strides in elements and a dtype. Specs are interned, so that caches can hash them by identity."""
 
+    __slots__ = ("__dict__", "capacity", "dtype", "nbytes", "ndim", "role", "shape", "strides")
+
     def __init__(self, shape: Shape, dtype: DType, strides: Shape, role: Role = Role.TENSOR) -> None:
         self.shape, self.dtype, self.strides, self.role = Size(shape), dtype, strides, role
         self.ndim = len(shape)

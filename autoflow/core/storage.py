@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import ctypes
 import itertools
 import weakref
 from collections.abc import Iterable
@@ -26,7 +25,7 @@ _DATA_FIELD = object.__basicsize__
 @hot
 def address_of(array: np.ndarray, /) -> int:
     """`array.ctypes.data` in a fifth of the time: NumPy's ABI puts the pointer right after the object's header."""
-    return ctypes.c_size_t.from_address(id(array) + _DATA_FIELD).value
+    return pages.word_at(id(array) + _DATA_FIELD)
 
 
 def capacity_for(nbytes: int) -> int:
@@ -71,15 +70,11 @@ class Storage:
     What every op reads lies in slots. The other attributes seldom leave their class's default.
     """
 
-    __slots__ = ("__dict__", "__weakref__", "address", "block", "saved_at", "shared", "version")
+    __slots__ = ("__dict__", "__weakref__", "address", "aliased", "block", "owner", "saved_at", "shared", "version")
 
     offset = 0
     failed = False
     """Whether an error stopped the op that was to fill it."""
-    aliased = False
-    """Whether a second tensor has ever used this memory."""
-    owner: object = None
-    """The outside object that the memory belongs to, if any."""
     read_only = False
     exports = 0
     savers_copy: Storage | None = None
@@ -91,6 +86,10 @@ class Storage:
     def __init__(self, /) -> None:
         self.address: Any = None
         self.block: _Block | None = None
+        self.owner: object = None
+        """The outside object that the memory belongs to, if any."""
+        self.aliased = False
+        """Whether a second tensor has ever used this memory."""
         self.version = 0
         """Rises with every write through any tensor."""
         self.saved_at = -1
@@ -159,11 +158,13 @@ class Window:
         return self.root.shared
 
     @property
-    def failed(self) -> bool:
+    @hot
+    def failed(self, /) -> bool:
         return self.root.failed
 
     @property
-    def saved_at(self) -> int:
+    @hot
+    def saved_at(self, /) -> int:
         return self.root.saved_at
 
     @saved_at.setter
@@ -200,12 +201,15 @@ def shifted(holder: Holder, nbytes: int, /) -> Holder:
 class Snapshot(Storage):
     """A private copy of shared memory. It reports the version of the original, so that writes are still caught."""
 
+    __slots__ = ("original",)
+
     @hot
     def __init__(self, original: Holder, nbytes: int, capacity: int, /) -> None:
-        self.original, self.block, self.shared, self.saved_at = original, None, False, -1
+        self.block = self.owner = None
+        self.original, self.aliased, self.shared, self.saved_at = original, False, False, -1
         if original.address is None:
             raise RuntimeError(NEVER_COMPUTED)
-        ctypes.memmove(self.allocate(capacity).address, original.address, nbytes)
+        pages.copy(self.allocate(capacity).address, original.address, nbytes)
 
     @property
     @hot
@@ -232,7 +236,7 @@ class Export:
             block.room = 0  # arrays may outlive the storage, so the block must not be recycled
             if storage.saved_at == storage.version and not storage.shared:
                 storage.savers_copy = Storage().allocate(block.capacity)
-                ctypes.memmove(storage.savers_copy.address, block.address, block.capacity)
+                pages.copy(storage.savers_copy.address, block.address, block.capacity)
         storage.exports += 1
         storage.shared = True
         self._memory, self._storage = block or storage.owner, weakref.ref(storage)

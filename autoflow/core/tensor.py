@@ -148,9 +148,9 @@ _new = object.__new__
 
 
 @hot
-def wrap(spec: Spec, data: Holder, kind: type[Tensor] = Tensor, /) -> Tensor:
+def wrap(spec: Spec, data: Holder, kind: type[Tensor] | None = None, /) -> Tensor:
     """A tensor with no history over existing memory."""
-    tensor = _new(kind)
+    tensor = _new(Tensor) if kind is None else _new(kind)
     tensor._spec = spec
     tensor._data = data
     tensor._node = tensor._grad = tensor._origin = None

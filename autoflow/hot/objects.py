@@ -191,6 +191,10 @@ class Objects(Emitter):
         self.raise_if(is_wrong, "ValueError", f"expected {count} values to unpack")
         return [self.pointer(_items(self, items, "tuple"), index) for index in range(count)]
 
+    def blank(self, kind: ir.Value) -> ir.Value:
+        """A new instance of a class of Python's, with no attribute set."""
+        return self.checked(self.api("PyType_GenericAlloc", kind, I64(0)))
+
     def item(self, owner: ir.Value, key: ir.Value) -> ir.Value:
         return self.shared(_item, owner, key)
 
@@ -202,8 +206,8 @@ class Objects(Emitter):
 
     def call_method(self, name: str, arguments: Sequence[ir.Value]) -> ir.Value:
         """The owner is the first argument."""
-        if name == "append" and len(arguments) == 2:
-            return self.shared(_append, *arguments)
+        if len(arguments) == 2 and name in ("append", "get"):
+            return self.shared(_append if name == "append" else _look_up, *arguments)
         return _call_method(self, name, *arguments)
 
     def start_iterating(self, iterable: ir.Value) -> ir.Value:
@@ -286,6 +290,18 @@ def _append(objects: Objects, owner: ir.Value, item: ir.Value) -> ir.Value:
             builder.store(builder.add(length, I64(1)), objects.at(owner, _LENGTH, 8))
             builder.ret(objects.take(objects.builtin("None")))
     return _call_method(objects, "append", owner, item)
+
+
+def _look_up(objects: Objects, owner: ir.Value, key: ir.Value) -> ir.Value:
+    builder = objects.builder
+    with objects.when_exactly(owner, "dict"):
+        value = objects.api("PyDict_GetItemWithError", owner, key)
+        with builder.if_then(objects.same(value, NULL)):
+            with builder.if_then(objects.same(objects.api("PyErr_Occurred"), NULL)):
+                builder.ret(objects.take(objects.builtin("None")))
+            builder.ret(NULL)
+        builder.ret(objects.take(value))
+    return _call_method(objects, "get", owner, key)
 
 
 def _start_iterating(objects: Objects, iterable: ir.Value) -> ir.Value:

@@ -20,8 +20,9 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 
 from autoflow.hot.binding import owner_of
+from autoflow.hot.intrinsics import INTRINSICS
 from autoflow.hot.objects import END, NULL, Objects, Unit
-from autoflow.kernels.lanes import I32, I64, POINTER, VOID
+from autoflow.kernels.lanes import I32, I64, VOID
 
 _ARITHMETIC = {ast.Add: "Add", ast.Sub: "Subtract", ast.Mult: "Multiply", ast.Mod: "Remainder"}
 _ORDERINGS = [ast.Lt, ast.LtE, ast.Eq, ast.NotEq, ast.Gt, ast.GtE]
@@ -325,28 +326,29 @@ class _Function(Objects):
         return self.either(is_open, later, lambda: value)
 
     def resolved(self, node: ast.expr) -> Any:
-        """What a global name means now, or None."""
+        """What a global name means now, or a module's function, or else None."""
+        if isinstance(node, ast.Attribute):
+            owner = self.resolved(node.value)
+            return getattr(owner, node.attr) if inspect.ismodule(owner) or isinstance(owner, dict) else None
         return (vars(builtins) | self.function.__globals__).get(ast.unparse(node)) if self.is_global(node) else None
 
     def invoke(self, function: ast.expr, arguments: list[ast.expr]) -> ir.Value:
-        if isinstance(function, ast.Attribute):
-            return self.using([function.value, *arguments], lambda *values: self.call_method(function.attr, values))
         callee = self.resolved(function)
-        if inspect.isfunction(callee) and callee in self.exports:
+        if callee is None and isinstance(function, ast.Attribute):
+            return self.using([function.value, *arguments], lambda *values: self.call_method(function.attr, values))
+        if callee is None:
+            return self.using([function, *arguments], lambda first, *values: self.call(first, values))
+        if callee in self.exports:
             return self.using(arguments, lambda *values: self.call_export(callee, NULL, values))
         if type(callee) is type and callee.__new__ is object.__new__ and callee.__init__ in self.exports:
-            with self.borrowed(function, *arguments) as (kind, *values):
-                with self.guarding(self.checked(self.api("PyType_GenericAlloc", kind, I64(0)))) as instance:
-                    self.drop(self.checked(self.call_export(callee.__init__, instance, values)))
+            with self.borrowed(*arguments) as values, self.guarding(self.blank(self.outside(function))) as instance:
+                self.drop(self.checked(self.call_export(callee.__init__, instance, values)))
             return instance
-        if callee is object.__new__ and len(arguments) == 1 and type(self.resolved(arguments[0])) is type:
-            return self.using(arguments, lambda kind: self.api("PyType_GenericAlloc", kind, I64(0)))
-        if callee is type and len(arguments) == 1:
-            return self.using(arguments, lambda value: self.take(self.type_of(value)))
-        if callee is len and len(arguments) == 1:
-            length = self.using(arguments, functools.partial(self.api, "PyObject_Size", result=I64))
-            return self.checked(self.api("PyLong_FromSsize_t", length))
-        return self.using([function, *arguments], lambda first, *values: self.call(first, values))
+        if callee is object.__new__ and type(self.resolved(arguments[0])) is type:
+            return self.blank(self.outside(arguments[0]))
+        if intrinsic := INTRINSICS.get((callee, len(arguments))):
+            return self.using(arguments, functools.partial(intrinsic, self))
+        return self.using(arguments, lambda *values: self.call(self.outside(function), values))
 
     def call_export(self, function: Any, instance: ir.Value, values: Sequence[ir.Value]) -> ir.Value:
         return self.builder.call(self.exports[function], [instance, self.array(values), I64(len(values))])

@@ -30,8 +30,8 @@ def function(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
 
 
 def address_of(name: str) -> int:
-    """The address of one of the interpreter's functions."""
-    return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
+    """The address of one of the interpreter's functions, or of memmove."""
+    return ctypes.cast(ctypes.memmove if name == "memmove" else ctypes.pythonapi[name], ctypes.c_void_p).value or 0
 
 
 def immortal(value: object) -> int:

@@ -28,3 +28,11 @@ def reserve(nbytes: int) -> tuple[object, int]:
         with contextlib.suppress(OSError):  # a kernel built without them
             memory.madvise(mmap.MADV_HUGEPAGE, skipped, nbytes // alignment * alignment)
     return memory, start + skipped
+
+
+def word_at(address: int) -> int:
+    return ctypes.c_size_t.from_address(address).value
+
+
+def copy(target: int, source: int, nbytes: int) -> None:
+    ctypes.memmove(target, source, nbytes)

@@ -17,7 +17,7 @@ from autoflow.kernels import layout as at
 
 _EXECUTOR_CALLS = (
     "PyErr_NoMemory", "PyErr_Occurred", "PyEval_RestoreThread", "PyEval_SaveThread", "PyFloat_AsDouble",
-    "PyList_GetItem", "PyList_Size", "PyLong_AsLongLong", "PyLong_FromLongLong", "PyMem_Free", "PyMem_Malloc",
+    "PyList_GetItem", "PyList_Size", "PyLong_AsSsize_t", "PyLong_FromLongLong", "PyMem_Free", "PyMem_Malloc",
     "PyObject_GetAttr", "PyThread_acquire_lock", "PyThread_release_lock", "Py_DecRef", "PyErr_Clear",
     "PyErr_ExceptionMatches",
 )  # fmt: skip

@@ -13,6 +13,7 @@ from autoflow.autograd.modes import enable_grad
 from autoflow.core import arrays, dtypes
 from autoflow.core.dtypes import DType
 from autoflow.core.tensor import Tensor
+from autoflow.hot import hot
 from autoflow.nn.state import clear_gradients
 
 Group = dict[str, Any]
@@ -64,6 +65,15 @@ def new_counter(dtype: DType = dtypes.float32, start: float = 0) -> Tensor:
 
 def in_batches(tensors: Sequence[Any], size: int) -> Iterator[Sequence[Any]]:
     return (tensors[start : start + size] for start in range(0, len(tensors), size))
+
+
+@hot
+def _with_gradients(parameters: Iterable[Tensor], /) -> list[Tensor]:
+    found = []
+    for parameter in parameters:
+        if parameter._grad is not None and not parameter._grad._data.failed:
+            found.append(parameter)
+    return found
 
 
 class Optimizer:
@@ -119,8 +129,7 @@ class Optimizer:
         """Update every parameter that has a gradient. `closure` is called first, and its result returned."""
         loss = None if closure is None else enable_grad(closure)()
         for group in self.param_groups:
-            parameters = [p for p in group["params"] if p._grad is not None and not p._grad._data.failed]
-            if parameters:
+            if parameters := _with_gradients(group["params"]):
                 self._update(group, parameters)
         return loss
 
