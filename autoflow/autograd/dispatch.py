@@ -118,7 +118,7 @@ def apply(op: Op, operands: Sequence[Any], params: tuple[Any, ...] = (), /) -> A
         call = call_for(op, key[2:], params)
     execute(call, holders, state, shared)
     result = results_of(call, holders) if call.single is None else wrap(call.single, holders[-1])
-    if op.differentiable and state.grad_enabled:
+    if call.differentiable and state.grad_enabled:
         remember(call, operands, holders, result)
     return result
 
@@ -126,7 +126,7 @@ def apply(op: Op, operands: Sequence[Any], params: tuple[Any, ...] = (), /) -> A
 @hot
 def results_of(call: Call, holders: Sequence[Holder], /) -> tuple[Tensor, ...]:
     """The tensors that an executed call has made."""
-    results = []
+    results: list[Tensor] = []
     for holder in holders[len(call.inputs) :]:
         results.append(wrap(call.outputs[len(results)], holder))
     return tuple(results)

@@ -94,11 +94,12 @@ class Tape:
             holders.append(operand._data)
             shared = shared or operand._data.shared
         execute(call, holders, state, shared)
-        results, gradients = results_of(call, holders), {}
+        results = results_of(call, holders)
         if create:
             remember(call, operands, holders, results)
         for number in () if retain else savers:
             nodes[number].saved = None
+        gradients: dict[GraphNode, Tensor] = {}
         for number in reached:
             gradients[nodes[number]] = results[len(gradients)]
         return gradients

@@ -75,7 +75,7 @@ def _written(entries: Entries, /) -> set[Holder]:
 
 @hot
 def _has_window(operands: list[Holder], /) -> bool:
-    for holder in operands:
+    for holder in operands:  # noqa: SIM110 (a generator would be interpreted)
         if type(holder) is Window:
             return True
     return False
@@ -193,7 +193,8 @@ class Recording:
     @hot
     def _run(self, is_last: bool, /) -> None:
         sequence, given, results = self._take()
-        holders, flags, kept = list(given), [], []
+        holders, kept = list(given), []
+        flags: list[bool] = []
         for count in map(sys.getrefcount, results):
             if is_held := count > _UNHELD:
                 kept.append(results[len(flags)])

@@ -36,8 +36,6 @@ class Op:
     `autograd.batching.Batch`, and `ops.batching` for the common rules. Without one, the samples take turns.
     """
 
-    __slots__ = ("__dict__", "__weakref__", "differentiable")
-
     def __init__(
         self,
         name: str,
@@ -93,6 +91,7 @@ class Call:
     """
 
     __slots__ = (
+        "differentiable",
         "inputs",
         "makes_strings",
         "offset",
@@ -114,7 +113,7 @@ class Call:
         self.single = outputs if isinstance(outputs, Spec) else None
         """The result's spec, unless the op returns a tuple."""
         self.outputs = (outputs,) if isinstance(outputs, Spec) else tuple(outputs)
-        self.writes = op.writes
+        self.writes, self.differentiable = op.writes, op.differentiable
         self.makes_strings = strings.check(op, self.inputs, self.outputs)
         self.offset: int | None = 0
         """For a view: where it starts, in bytes."""

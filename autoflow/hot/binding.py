@@ -74,7 +74,7 @@ def compiled(functions: Sequence[Any], classes: Sequence[type]) -> dict[Any, Any
     names = [f"{each.__module__}.{each.__qualname__}" for each in functions]
     entry = loader.load(f"hot {names} {sorted(map(cache.file_digest, _files(functions)))} {sys.version}", build)
     table = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_size_t))(entry)()
-    spaces = {"builtins": {}} | {each.__module__: each.__globals__ for each in functions}
+    spaces = {each.__module__: each.__globals__ for each in functions} | {"builtins": {}}
     layouts = _layouts(classes)
     builtins = {
         function: interpreter.builtin(function.__name__, table[index], owner=owner_of(function))
@@ -99,6 +99,7 @@ def _files(functions: Sequence[Any]) -> set[str]:
 
 def _slotted(base: type) -> Iterator[type]:
     """This package's classes that have slots."""
+    kind: type
     for kind in type.__subclasses__(base):
         if kind.__module__.partition(".")[0] == _PACKAGE and hasattr(kind, "__slots__"):
             yield kind
@@ -109,7 +110,7 @@ def _layouts(classes: Sequence[type]) -> dict[str, list[int]]:
     """For each name: every class in which it is a plain slot, followed by the slot's offset."""
     layouts: dict[str, list[int]] = {}
     for kind in classes:
-        if kind.__getattribute__ is object.__getattribute__ and kind.__setattr__ is object.__setattr__:
+        if all({"__getattribute__", "__setattr__"}.isdisjoint(vars(base)) for base in kind.__mro__[:-1]):
             for name in {*itertools.chain(*(vars(base).get("__slots__", ()) for base in kind.__mro__))}:
                 slot = inspect.getattr_static(kind, name, None)
                 if isinstance(slot, types.MemberDescriptorType):

@@ -32,14 +32,15 @@ _SMALLEST_ROOM = 8
 class Unit:
     """A module whose code finds all that is outside it in one table, which its entry returns.
 
-    The table starts with the JSON text of the needs, and each exported function. The loader fills in the needs after them.
+    The table starts with a list of its needs in JSON, and each exported function. The loader fills in the rest.
     """
 
     def __init__(self, exports: int) -> None:
         self.module = ir.Module()
-        self.table = ir.GlobalVariable(self.module, ir.ArrayType(I64, _TABLE_WORDS), "table")
+        self.table = ir.GlobalVariable(self.module, ir.ArrayType(POINTER, _TABLE_WORDS), "table")
         self.table.initializer = self.table.value_type(None)
         self.exports = [self.function(f"export{i}", POINTER, POINTER, POINTER, I64) for i in range(exports)]
+        self.unlikely = self.module.add_metadata(["branch_weights", I32(1), I32(999)])
         self.needs: dict[tuple[str, str], int] = {}
 
     def function(self, name: str, result: ir.Type, *arguments: ir.Type) -> ir.Function:
@@ -47,14 +48,14 @@ class Unit:
         function.attributes.add("nounwind")
         return function
 
-    def word(self, builder: ir.IRBuilder, index: int) -> ir.Value:
+    def _place(self, index: int) -> ir.Value:
         assert index < _TABLE_WORDS
-        return builder.gep(self.table, [I64(0), I64(index)])
+        return ir.FormattedConstant(POINTER, f"getelementptr (ptr, ptr @table, i64 {index})")
 
     def need(self, builder: ir.IRBuilder, kind: str, text: str, as_type: ir.Type = POINTER) -> ir.Value:
         """A C function ("api"), the slots of a name ("attribute"), or an expression's value in the module `kind`."""
         index = self.needs.setdefault((kind, text), 1 + len(self.exports) + len(self.needs))
-        return builder.inttoptr(builder.load(self.word(builder, index)), as_type)
+        return builder.load(self._place(index), typ=as_type)
 
     def finish(self) -> llvm.ModuleRef:
         text = bytearray(json.dumps(list(self.needs)), "ascii") + b"\0"
@@ -62,7 +63,7 @@ class Unit:
         needs.initializer = needs.value_type(text)
         builder = ir.IRBuilder(self.function(ENTRY, I64).append_basic_block())
         for index, value in enumerate([needs, *self.exports]):
-            builder.store(builder.ptrtoint(value, I64), self.word(builder, index))
+            builder.store(value, self._place(index))
         builder.ret(builder.ptrtoint(self.table, I64))
         return llvm.parse_assembly(str(self.module))
 
@@ -95,6 +96,11 @@ class Objects(Emitter):
     def same(self, a: ir.Value, b: ir.Value) -> ir.Value:
         return self.builder.icmp_unsigned("==", a, b)
 
+    def at(self, base: ir.Value, index: ir.Value | int, stride: ir.Value | int = 1) -> ir.Value:
+        if isinstance(index, int) and isinstance(stride, int):  # worth folding: there are thousands
+            return self.builder.gep(base, [I64(index * stride)], source_etype=I8) if index else base
+        return super().at(base, index, stride)
+
     def pointer(self, table: ir.Value, index: ir.Value | int) -> ir.Value:
         return self.builder.load(self.at(table, index, 8), typ=POINTER)
 
@@ -102,20 +108,19 @@ class Objects(Emitter):
         return self.pointer(value, _TYPE)
 
     def when_exactly(self, value: ir.Value, kind: str) -> contextlib.AbstractContextManager[object]:
-        return self.builder.if_then(self.same(self.type_of(value), self.builtin(kind)))  # type: ignore[no-any-return]
+        return self.builder.if_then(self.same(self.type_of(value), self.builtin(kind)))
 
-    def take(self, value: ir.Value) -> ir.Value:
-        """Add a reference, as an extension for the stable ABI does."""
-        self.builder.store(self.builder.add(self.builder.load(value, typ=I64), I64(1)), value)
+    def take(self, value: ir.Value, count: int = 1) -> ir.Value:
+        """Add references, as an extension for the stable ABI does."""
+        self.builder.store(self.builder.add(self.builder.load(value, typ=I64), I64(count)), value)
         return value
 
     def drop(self, value: ir.Value) -> None:
-        """Give up a reference, or nothing if it is null."""
         self.shared(_drop, value, result=I32)
 
     def fail_if(self, condition: ir.Value) -> None:
         following = self.builder.append_basic_block()
-        self.builder.cbranch(condition, self.failure, following).set_weights([1, 999])
+        self.builder.cbranch(condition, self.failure, following).set_metadata("prof", self.unit.unlikely)
         self.builder.position_at_end(following)
 
     def checked(self, result: ir.Value) -> ir.Value:
@@ -146,11 +151,12 @@ class Objects(Emitter):
             yield value
         self.drop(value)
 
-    def variables(self, count: int, kind: ir.Type = POINTER) -> ir.Value:
-        """Room on the stack."""
+    def variables(self, count: int) -> ir.Value:
+        """Room for some words on the stack."""
         start = ir.IRBuilder()
         start.position_at_start(self.builder.function.entry_basic_block)
-        place = start.bitcast(start.alloca(kind, max(count, 1)), POINTER)
+        place = start.alloca(I64, max(count, 1))
+        place.type = POINTER  # llvmlite would check what is stored through a typed one
         self.builder.position_at_end(self.builder.block)
         return place
 
@@ -224,11 +230,10 @@ class Objects(Emitter):
 
 def _drop(objects: Objects, value: ir.Value) -> ir.Value:
     builder = objects.builder
-    with builder.if_then(builder.not_(objects.same(value, NULL))):
-        count = builder.sub(builder.load(value, typ=I64), I64(1))
-        builder.store(count, value)
-        with builder.if_then(objects.same(count, I64(0))):
-            objects.api("_Py_Dealloc", value, result=VOID)
+    count = builder.sub(builder.load(value, typ=I64), I64(1))
+    builder.store(count, value)
+    with builder.if_then(objects.same(count, I64(0))):
+        objects.api("_Py_Dealloc", value, result=VOID)
     return I32(0)
 
 
@@ -259,7 +264,10 @@ def _get(objects: Objects, owner: ir.Value, attribute: ir.Value) -> ir.Value:
 
 def _set(objects: Objects, owner: ir.Value, attribute: ir.Value, value: ir.Value) -> ir.Value:
     with _when_in_slot(objects, owner, attribute) as place:
-        objects.replace(place, objects.take(value))
+        old = objects.pointer(place, 0)
+        objects.builder.store(objects.take(value), place)
+        with objects.builder.if_then(objects.builder.not_(objects.same(old, NULL))):
+            objects.drop(old)
         objects.builder.ret(I32(0))
     return objects.api("PyObject_SetAttr", owner, objects.pointer(attribute, 0), value, result=I32)
 

@@ -2,7 +2,7 @@
 
 Assignments, `if`, `for`, `break`, `continue`, `return`, `raise` and `assert` are the statements. Any expression is
 allowed. One that has no rule here, such as an f-string or a call with keywords, becomes a Python lambda of the
-variables that it names.
+variables that it names. Reading a variable before it is assigned gives a bare object, and no error.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import functools
 import inspect
 import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import llvmlite.binding as llvm
 from llvmlite import ir
@@ -47,6 +47,11 @@ def _are_plain(nodes: Sequence[ast.expr]) -> bool:
     return not any(isinstance(node, ast.Starred) for node in nodes)
 
 
+def _is_plain_class(value: Any) -> bool:
+    """Whether calling it only allocates an instance and initialises that."""
+    return type(value) is type and not any("__new__" in vars(base) for base in value.__mro__[:-1])
+
+
 def _variables(node: ast.AST) -> list[ast.Name]:
     """Every use of a name, except of those that a comprehension binds."""
     if isinstance(node, ast.Name):
@@ -58,8 +63,8 @@ def _variables(node: ast.AST) -> list[ast.Name]:
 class _Function(Objects):
     def __init__(self, unit: Unit, function: Any, exports: Mapping[Any, ir.Function]) -> None:
         super().__init__(unit, exports[function])
-        self.function, self.exports = function, exports
-        self.tree: Any = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
+        self.original, self.exports = function, exports
+        self.tree = cast(ast.FunctionDef, ast.parse(textwrap.dedent(inspect.getsource(function))).body[0])
         self.parameters = [parameter.arg for parameter in self.tree.args.posonlyargs]
         if len(self.parameters) != len(inspect.signature(function).parameters) or function.__closure__:
             raise self.refusal(self.tree)
@@ -68,7 +73,8 @@ class _Function(Objects):
         self.volatile = {node.target.id for node in nodes if isinstance(node, ast.NamedExpr)}
         """Variables that may change in the middle of an expression, so that their values cannot be borrowed."""
         self.size = len(assigned) + sum(isinstance(node, ast.For) for node in nodes)
-        self.frame = self.array([NULL] * self.size)
+        self.unassigned = self.builtin("object()")
+        self.frame = self.array([self.take(self.unassigned, self.size)] * self.size)
         """The references that are dropped on leaving: the variables', and each loop's iterator."""
         self.spare = [self.at(self.frame, index, 8) for index in range(self.size)]
         self.places = {name: self.spare.pop() for name in assigned}
@@ -78,7 +84,7 @@ class _Function(Objects):
         """Where `continue` and `break` go."""
 
     def refusal(self, node: ast.AST) -> Exception:
-        return NotImplementedError(f"hot: cannot translate `{ast.unparse(node).splitlines()[0]}` in {self.function}")
+        return NotImplementedError(f"hot: cannot translate `{ast.unparse(node).splitlines()[0]}` in {self.original}")
 
     def emit(self) -> None:
         self.failure = self.builder.append_basic_block()
@@ -91,11 +97,11 @@ class _Function(Objects):
 
     def receive(self) -> None:
         builder, (instance, arguments, count) = self.builder, self.builder.function.args
-        values, defaults = [instance] if owner_of(self.function) else [], self.tree.args.defaults
+        values, defaults = [instance] if owner_of(self.original) else [], self.tree.args.defaults
         most = len(self.parameters) - len(values)
         least = most - len(defaults)
         is_wrong = builder.icmp_unsigned(">", builder.sub(count, I64(least)), I64(len(defaults)))
-        self.raise_if(is_wrong, "TypeError", f"{self.function.__qualname__}() got the wrong number of arguments")
+        self.raise_if(is_wrong, "TypeError", f"{self.original.__qualname__}() got the wrong number of arguments")
         values += [self.pointer(arguments, index) for index in range(least)]
         for index, default in enumerate(defaults, least):
             is_given = builder.icmp_signed(">", count, I64(index))
@@ -103,7 +109,7 @@ class _Function(Objects):
             values.append(self.pointer(place, 0))
         for name, value in zip(self.parameters, values, strict=True):
             if name in self.places:
-                builder.store(self.take(value), self.places[name])
+                self.replace(self.places[name], self.take(value))
             else:
                 self.given[name] = value
 
@@ -176,16 +182,19 @@ class _Function(Objects):
         if isinstance(target, ast.Name):
             self.replace(self.places[target.id], self.using([target, operand], functools.partial(self.api, operation)))
             return
-        with self.borrowed(target.value) as (owner,), self.holding(self.checked(self.get(owner, target.attr))) as old:
-            with self.holding(self.using([operand], lambda each: self.api(operation, old, each))) as result:
-                self.checked(self.set(owner, target.attr, result))
+        with (
+            self.borrowed(target.value) as (owner,),
+            self.holding(self.checked(self.get(owner, target.attr))) as old,
+            self.holding(self.using([operand], lambda each: self.api(operation, old, each))) as result,
+        ):
+            self.checked(self.set(owner, target.attr, result))
 
     @contextlib.contextmanager
     def each(self, target: ast.expr, iterable: ast.expr) -> Iterator[None]:
         """A loop, around whatever is emitted meanwhile."""
-        builder, place, counter = self.builder, self.spare.pop(), self.variables(1, I64)
+        builder, place, counter = self.builder, self.spare.pop(), self.variables(1)
         iterator = self.using([iterable], self.start_iterating)
-        builder.store(iterator, place)
+        self.replace(place, iterator)
         builder.store(I64(0), counter)
         head, body, after = (builder.append_basic_block() for _ in range(3))
         builder.branch(head)
@@ -202,7 +211,7 @@ class _Function(Objects):
         self.loops.pop()
         builder.branch(head)
         builder.position_at_end(after)
-        self.replace(place, NULL)
+        self.replace(place, self.take(self.unassigned))
 
     # Expressions
 
@@ -211,7 +220,7 @@ class _Function(Objects):
 
     def outside(self, node: ast.expr) -> ir.Value:
         """The value that an expression has in the function's module when the code is loaded."""
-        return self.unit.need(self.builder, self.function.__module__, ast.unparse(node))
+        return self.unit.need(self.builder, self.original.__module__, ast.unparse(node))
 
     def stored(self, node: ast.expr) -> ir.Value | None:
         """The value of a name or a literal, with no new reference."""
@@ -219,11 +228,7 @@ class _Function(Objects):
             return self.outside(node)
         if not isinstance(node, ast.Name):
             return None
-        if node.id in self.given:
-            return self.given[node.id]
-        value = self.pointer(self.places[node.id], 0)
-        self.raise_if(self.same(value, NULL), "UnboundLocalError", "a variable was read before it was assigned")
-        return value
+        return self.given.get(node.id) or self.pointer(self.places[node.id], 0)
 
     @contextlib.contextmanager
     def borrowed(self, *nodes: ast.expr) -> Iterator[list[ir.Value]]:
@@ -264,12 +269,12 @@ class _Function(Objects):
                 bit = self.test(first)
                 is_open = bit if isinstance(op, ast.And) else builder.not_(bit)
                 return self.either(is_open, lambda: self.test(ast.BoolOp(op, rest)), lambda: bit)
-            case ast.Compare(left, [ast.Is() | ast.IsNot() as op], [right]):
+            case ast.Compare(left, [ast.Is() | ast.IsNot() as sense], [right]):
                 with self.borrowed(left, right) as pair:
-                    return builder.icmp_unsigned("==" if isinstance(op, ast.Is) else "!=", *pair)
-            case ast.Compare(left, [ast.In() | ast.NotIn() as op], [right]):
+                    return builder.icmp_unsigned("==" if isinstance(sense, ast.Is) else "!=", *pair)
+            case ast.Compare(left, [ast.In() | ast.NotIn() as sense], [right]):
                 status = self.using([left, right], lambda a, b: self.api("PySequence_Contains", b, a, result=I32))
-                return self.same(status, I32(int(isinstance(op, ast.In))))
+                return self.same(status, I32(int(isinstance(sense, ast.In))))
             case ast.Call(function, [_, _] as pair, []) if self.resolved(function) is isinstance:
                 status = self.using(pair, self.is_instance)
             case _:
@@ -330,7 +335,7 @@ class _Function(Objects):
         if isinstance(node, ast.Attribute):
             owner = self.resolved(node.value)
             return getattr(owner, node.attr) if inspect.ismodule(owner) or isinstance(owner, dict) else None
-        return (vars(builtins) | self.function.__globals__).get(ast.unparse(node)) if self.is_global(node) else None
+        return (vars(builtins) | self.original.__globals__).get(ast.unparse(node)) if self.is_global(node) else None
 
     def invoke(self, function: ast.expr, arguments: list[ast.expr]) -> ir.Value:
         callee = self.resolved(function)
@@ -340,11 +345,11 @@ class _Function(Objects):
             return self.using([function, *arguments], lambda first, *values: self.call(first, values))
         if callee in self.exports:
             return self.using(arguments, lambda *values: self.call_export(callee, NULL, values))
-        if type(callee) is type and callee.__new__ is object.__new__ and callee.__init__ in self.exports:
+        if _is_plain_class(callee) and (initialise := vars(callee).get("__init__")) in self.exports:
             with self.borrowed(*arguments) as values, self.guarding(self.blank(self.outside(function))) as instance:
-                self.drop(self.checked(self.call_export(callee.__init__, instance, values)))
+                self.drop(self.checked(self.call_export(initialise, instance, values)))
             return instance
-        if callee is object.__new__ and type(self.resolved(arguments[0])) is type:
+        if callee is object.__new__ and _is_plain_class(self.resolved(arguments[0])):
             return self.blank(self.outside(arguments[0]))
         if intrinsic := INTRINSICS.get((callee, len(arguments))):
             return self.using(arguments, functools.partial(intrinsic, self))

@@ -9,6 +9,7 @@ from autoflow.autograd.dispatch import apply
 from autoflow.core import dtypes
 from autoflow.core.op import Op
 from autoflow.core.tensor import Tensor
+from autoflow.hot import hot
 from autoflow.optim.optimizer import Group, Optimizer, in_batches, new_counter, new_state
 
 
@@ -52,15 +53,18 @@ class RuleOptimizer(Optimizer):
     def _new_state(self, name: str, parameter: Tensor, group: Group) -> Tensor:
         return new_counter() if name == "step" else new_state(parameter)
 
+    @hot
     def _follow(
-        self, rule: Op, group: Group, parameters: list[Tensor], numbers: Sequence[Any], names: Sequence[str | None]
+        self, rule: Op, group: Group, parameters: list[Tensor], numbers: Sequence[Any], names: Sequence[str | None], /
     ) -> None:
         """Apply a rule to `numbers` and to each parameter's state of these `names`. It gets None for a name of None."""
-        operands = [group["lr"], group["weight_decay"] or None, *numbers]
+        operands = [group["lr"], group["weight_decay"] or None]
+        operands += numbers
+        wanted = ("step", *names)
         for parameter in parameters:
             state = self.state[parameter]
             operands += parameter, parameter._grad
-            for name in ("step", *names):
+            for name in wanted:
                 if name and name not in state:
                     state[name] = self._new_state(name, parameter, group)
                 operands.append(state[name] if name else None)

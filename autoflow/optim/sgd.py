@@ -7,6 +7,7 @@ from typing import Unpack
 from autoflow.autograd.dispatch import apply
 from autoflow.core.op import composite
 from autoflow.core.tensor import Tensor
+from autoflow.hot import hot
 from autoflow.optim.optimizer import (
     Group,
     Hints,
@@ -55,7 +56,8 @@ class SGD(Optimizer):
         settings = {"lr": lr, "momentum": momentum, "dampening": dampening, "weight_decay": weight_decay}
         super().__init__(params, settings | {"nesterov": nesterov, "maximize": maximize}, **hints)
 
-    def _update(self, group: Group, parameters: list[Tensor]) -> None:
+    @hot
+    def _update(self, group: Group, parameters: list[Tensor], /) -> None:
         operands = [group["lr"], group["momentum"], group["dampening"] or None, group["weight_decay"] or None]
         fresh = []
         for number, parameter in enumerate(parameters):
