@@ -97,6 +97,11 @@ class GraphNode:
         return tuple(filter(None, self._maker.edges))
 
     @property
+    def next_functions(self) -> tuple[tuple[GraphNode | None, int], ...]:
+        """As in PyTorch: each operand's node, or None, paired with 0."""
+        return tuple((edge, 0) for edge in self._maker.edges)
+
+    @property
     def payload(self) -> NodePayload:
         spec = self.call.single
         assert spec is not None

@@ -23,16 +23,24 @@ _STRING_KINDS = "OSTU"
 class _Memory:
     """What NumPy needs to see a tensor's memory as an array, and a reference that keeps the memory alive."""
 
-    def __init__(self, tensor: Tensor, keeper: object) -> None:
-        spec, size = tensor._spec, tensor._spec.dtype.itemsize
-        self.keeper = keeper
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (tensor._data.address, tensor._data.root.read_only),
-            "shape": tuple(spec.shape),
-            "strides": tuple(stride * size for stride in spec.strides),
-            "typestr": f"=u{size}",
-        }
+    __slots__ = ("__array_interface__", "keeper")
+
+    @hot
+    def __init__(self, tensor: Tensor, keeper: object, /) -> None:
+        self.keeper, self.__array_interface__ = keeper, _interface(tensor._spec).copy()
+        self.__array_interface__["data"] = tensor._data.address, tensor._data.root.read_only
+
+
+@functools.lru_cache(1024)
+def _interface(spec: Spec) -> dict[str, Any]:
+    size = spec.dtype.itemsize
+    typestr = "=u2" if spec.dtype is dtypes.bfloat16 else spec.dtype.numpy.str
+    return {
+        "version": 3,
+        "shape": tuple(spec.shape),
+        "strides": tuple(s * size for s in spec.strides),
+        "typestr": typestr,
+    }
 
 
 @hot
@@ -47,8 +55,10 @@ def ready(tensor: Tensor, /) -> Any:
     return address
 
 
-def _elements(tensor: Tensor, keeper: object) -> np.ndarray:
-    return np.asarray(_Memory(tensor, keeper)).view(tensor.dtype.numpy)
+@hot
+def _elements(tensor: Tensor, keeper: object, /) -> np.ndarray:
+    elements, dtype = np.asarray(_Memory(tensor, keeper)), tensor._spec.dtype
+    return elements.view(dtype.numpy) if dtype is dtypes.bfloat16 else elements
 
 
 def peek(tensor: Tensor) -> np.ndarray:
@@ -58,7 +68,7 @@ def peek(tensor: Tensor) -> np.ndarray:
     """
     ready(tensor)
     elements = _elements(tensor, tensor._data)
-    return strings.values_of(elements) if tensor.dtype is dtypes.string else elements
+    return strings.values_of(elements) if tensor._spec.dtype is dtypes.string else elements
 
 
 def export(tensor: Tensor) -> np.ndarray:
@@ -77,10 +87,18 @@ def copy_of(array: np.ndarray, dtype: DType | None = None) -> Tensor:
     """A new contiguous tensor with an array's values. It is filled at once, even under `jit`."""
     if dtype is dtypes.string or array.dtype.kind in _STRING_KINDS:
         return of_strings(array, dtype)
-    tensor, elements = allocated(dense(array.shape, dtype or dtypes.named(array.dtype.name)))
-    with np.errstate(all="ignore"):
+    tensor, elements = allocated(_spec_of_copy(array.shape, dtype or array.dtype.type))
+    if elements.dtype is array.dtype:
         elements[...] = array
+    else:
+        with np.errstate(all="ignore"):
+            elements[...] = array
     return tensor
+
+
+@functools.lru_cache(1024)
+def _spec_of_copy(shape: Shape, dtype: DType | type) -> Spec:
+    return dense(shape, dtype if isinstance(dtype, DType) else dtypes.named(np.dtype(dtype).name))
 
 
 def of_strings(data: Any, dtype: DType | None = None) -> Tensor:

@@ -24,6 +24,7 @@ def test_a_node_names_its_op_and_its_parents():
     first, second = product.grad_fn.parents
     assert first.payload.tensor is a and second.payload.tensor is b
     assert first.parents == second.parents == ()
+    assert node.next_functions == ((product.grad_fn, 0), (None, 0))
     assert a.grad_fn is None
 
 

@@ -39,6 +39,7 @@ COMPILE_WITHOUT_RUNNING = """
 
     import autoflow as af
     from autoflow import nn
+    from autoflow.hot import binding, translation
     from autoflow.kernels import loader, pool, tile
 
     objects = []
@@ -47,6 +48,7 @@ COMPILE_WITHOUT_RUNNING = """
     pool.launcher, pool.start_workers = lambda: lambda *arguments: 0, lambda: None
 
     loader.native("executor.launch"), loader.native("executor.work")
+    loader.load("hot", lambda: translation.translate(binding._marked))
     for dtype in (af.float32, af.float64):
         for shape in tile.TILES:
             tile.address_of(shape, dtype.numpy)
@@ -73,4 +75,4 @@ COMPILE_WITHOUT_RUNNING = """
 def test_a_training_step_and_the_elementary_functions_compile(python, name):
     machine, cpu, features, number, vector_bytes = TARGETS[name]
     program = COMPILE_WITHOUT_RUNNING.format(machine=machine, cpu=cpu, features=features, source=target.__file__)
-    assert python(program) == f"{vector_bytes} {number} True"
+    assert python(program, AUTOFLOW_HOT=0) == f"{vector_bytes} {number} True"
