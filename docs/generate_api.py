@@ -34,18 +34,14 @@ class _Text(str):
 def _default(value: Any) -> Any:
     if isinstance(value, enum.Enum):
         return _Text(value.name)
-    return (
-        _Text(value.__name__)
-        if callable(value) and hasattr(value, "__name__") and value is not inspect.Parameter.empty
-        else value
-    )
+    is_named = callable(value) and hasattr(value, "__name__") and value is not inspect.Parameter.empty
+    return _Text(value.__name__) if is_named else value
 
 
 def _signature(member: Any) -> str:
     """The parameters and their defaults. Annotations would double the length of the page."""
-    if not inspect.isfunction(member.__init__ if inspect.isclass(member) else member) or isinstance(
-        member, enum.EnumType
-    ):
+    function = member.__init__ if inspect.isclass(member) else member
+    if not inspect.isfunction(function) or isinstance(member, enum.EnumType):
         return ""
     parameters = [
         parameter.replace(annotation=parameter.empty, default=_default(parameter.default))

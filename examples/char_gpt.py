@@ -22,10 +22,8 @@ class Block(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.attention_norm, self.mlp_norm = nn.LayerNorm(WIDTH, bias=False), nn.LayerNorm(WIDTH, bias=False)
-        self.attention_in, self.attention_out = (
-            nn.Linear(WIDTH, 3 * WIDTH, bias=False),
-            nn.Linear(WIDTH, WIDTH, bias=False),
-        )
+        self.attention_in = nn.Linear(WIDTH, 3 * WIDTH, bias=False)
+        self.attention_out = nn.Linear(WIDTH, WIDTH, bias=False)
         self.mlp_in, self.mlp_out = nn.Linear(WIDTH, 4 * WIDTH, bias=False), nn.Linear(4 * WIDTH, WIDTH, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -122,9 +120,8 @@ def main() -> None:
             estimates[number] = evaluate(model, validation, every=16)
             bar.set_postfix(loss=losses[-1], validation=estimates[number])
 
-    autoflow.plot.loss_curves(
-        {"train": losses, "validation (a sixteenth)": estimates}, options.out / "char_gpt_loss.png"
-    )
+    curves = {"train": losses, "validation (a sixteenth)": estimates}
+    autoflow.plot.loss_curves(curves, options.out / "char_gpt_loss.png")
     sample = "".join(alphabet[number] for number in write(model, validation[:CONTEXT], 400))
     (options.out / "char_gpt_sample.txt").write_text(sample, "utf-8")
     print(f"{sample}\n\nloss curve and sample in {options.out}")
