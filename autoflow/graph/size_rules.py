@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from autoflow.core import dtypes, sizes
-from autoflow.core.sizes import Unknown, derived
+from autoflow.core.sizes import Unknown, derived, known
 from autoflow.ops import creation, indexing, reductions, views
 
 
@@ -20,7 +20,9 @@ def dtype_of_size(size: object) -> dtypes.DType:
     returns = "int" if size.function in (int, math.floor) else inspect.get_annotations(size.function).get("return")
     if returns in ("int", "float"):
         return dtypes.int64 if returns == "int" else dtypes.float64
-    is_float = size.function is operator.truediv or dtypes.float64 in map(dtype_of_size, size.arguments)
+    is_reciprocal = size.function is operator.pow and known(size.arguments[1]) and size.arguments[1] < 0
+    divides = size.function is operator.truediv or is_reciprocal
+    is_float = divides or dtypes.float64 in map(dtype_of_size, size.arguments)
     return dtypes.float64 if is_float else dtypes.int64
 
 

@@ -14,6 +14,7 @@ FUNCTIONS = {
     "tail": lambda a, b: b[-4:],
     "last": lambda a, b: b[-1],
     "fractional steps": lambda a, b: af.arange(0, b.shape[0], 0.3),
+    "reciprocal": lambda a, b: b * b.shape[0] ** -1,
     "variance": lambda a, b: b.var(),
     "rounded down": lambda a, b: af.nn.functional.interpolate(b[None, None], scale_factor=1.5),
     "fractional ratio": lambda a, b: af.nn.functional.interpolate(b[None, None], 4, mode="linear"),
