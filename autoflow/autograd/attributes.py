@@ -118,7 +118,11 @@ def register_hook(self: Tensor, hook: Hook) -> RemovableHandle:
         raise RuntimeError("register_hook: this tensor does not require grad, so it never gets a gradient")
     if node.hooks is None:
         node.hooks = {}
-    return RemovableHandle(node.hooks, hook)
+    handle = RemovableHandle(node.hooks, hook)
+    retained_at, keeping = vars(self).get("_retained", (None, None))
+    if retained_at is node:  # what is retained is the gradient after all hooks
+        node.hooks[keeping.id] = node.hooks.pop(keeping.id)
+    return handle
 
 
 def retain_grad(self: Tensor) -> None:

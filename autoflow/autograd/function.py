@@ -70,6 +70,8 @@ class FunctionCtx:
         self._constant: tuple[Tensor, ...] = ()
         self._materializes = True
 
+    saved_variables = property(lambda self: self.saved_tensors)  # its name in older programs
+
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keep tensors for `backward`, which raises if one has been overwritten by then."""
         self.saved_tensors = _saveable("save_for_backward", tensors)
@@ -91,13 +93,15 @@ class FunctionCtx:
         self._materializes = value
 
     @contextlib.contextmanager
-    def _offering(self, saved: Mapping[int, Tensor], places: Sequence[int | None]) -> Iterator[None]:
-        outer, self.saved_tensors = self.saved_tensors, tuple(None if i is None else saved[i] for i in places)
+    def _offering(self, **attributes: Any) -> Iterator[None]:
+        """Set some attributes for the time of a user's `backward` or `jvp`."""
+        outer = {name: getattr(self, name) for name in attributes}
+        vars(self).update(attributes)
         try:
             with setting(transposing, False):
                 yield
         finally:
-            self.saved_tensors = outer
+            vars(self).update(outer)
 
     def _filled(self, values: Sequence[Any], specs: Sequence[Spec | None]) -> list[Any]:
         return [
@@ -111,6 +115,10 @@ def _saveable(op: str, values: tuple[Any, ...]) -> tuple[Any, ...]:
         if value is not None and not isinstance(value, Tensor):
             raise TypeError(f"{op}: expected tensors, got {type(value).__name__}: set it as an attribute of ctx")
     return values
+
+
+def _picked(saved: Mapping[int, Tensor], places: Sequence[int | None]) -> tuple[Tensor | None, ...]:
+    return tuple(None if place is None else saved[place] for place in places)
 
 
 def _spread(values: Sequence[Tensor | None], places: Iterable[int], count: int) -> list[Tensor | None]:
@@ -130,6 +138,8 @@ class _Application(NamedTuple):
     """Which outputs have a gradient."""
     for_backward: Sequence[int | None]
     for_forward: Sequence[int | None]
+    as_attributes: Mapping[str, int]
+    """The places of the results that `forward` set on `ctx`. They need their history for a second derivative."""
 
     def backward(
         self, gradients: Sequence[Tensor | None], saved: Mapping[int, Tensor], needed: Sequence[bool]
@@ -138,7 +148,8 @@ class _Application(NamedTuple):
         if transposing.get() and self.function.jvp is not Function.jvp:
             return self._transposed_jvp(gradients, saved, needed)
         given = self.ctx._filled(_spread(gradients, self.tracked, len(self.outputs)), self.outputs)
-        with self.ctx._offering(saved, self.for_backward):
+        results_kept = {attribute: saved[place] for attribute, place in self.as_attributes.items()}
+        with self.ctx._offering(saved_tensors=_picked(saved, self.for_backward), **results_kept):
             returned = self.function.backward(self.ctx, *given)
         results = self._checked(name, tuple(returned) if isinstance(returned, list) else as_tuple(returned), needed)
         if transposing.get() and _any_tracked(gradients) and not _any_tracked(results):
@@ -174,7 +185,7 @@ class _Application(NamedTuple):
 
         def forward(tangents: Sequence[Tensor | None], kept: Mapping[int, Tensor], _: object) -> list[Tensor | None]:
             given = self.ctx._filled(_spread(tangents, wanted, len(self.inputs)), self.inputs)
-            with self.ctx._offering(kept, places):
+            with self.ctx._offering(saved_tensors=_picked(kept, places)):
                 results = as_tuple(self.function.jvp(self.ctx, *given))
             return [results[index] for index in self.tracked]
 
@@ -282,7 +293,9 @@ def _recorded(
     ]
     results = [outputs[index] for index in tracked]
     operands = [x if isinstance(x, Tensor) else None for x in args]
-    saved = dict.fromkeys(_given([*ctx.saved_tensors, *ctx._for_forward]))
+    fresh = set(results) - set(operands)
+    attributes = {name: x for name, x in vars(ctx).items() if isinstance(x, Tensor) and x in fresh}
+    saved = dict.fromkeys(_given([*ctx.saved_tensors, *ctx._for_forward, *attributes.values()]))
     known = {*operands, *results}
     operands += [x for x in saved if x not in known]
     # An argument that is also returned is saved as the operand, unless it is dirty: its value is then the result's.
@@ -291,6 +304,7 @@ def _recorded(
     application = _Application(
         function, ctx, specs_of(args), specs_of(outputs), tracked,
         for_backward=[*map(places.get, ctx.saved_tensors)], for_forward=[*map(places.get, ctx._for_forward)],
+        as_attributes={name: places[x] for name, x in attributes.items()},
     )  # fmt: skip
     ctx.saved_tensors = ctx._for_forward = ctx._dirty = ctx._constant = ()
 

@@ -56,14 +56,17 @@ class Switch:
                 self.exchange(outer)
 
         def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-            generator, sent = function(*args, **kwargs), None
-            try:
-                while True:
-                    sent = yield self(generator.send)(sent)
-            except StopIteration as stop:
-                return stop.value
-            finally:
-                generator.close()
+            generator = function(*args, **kwargs)
+            resume, given = generator.send, None
+            while True:
+                try:
+                    yielded = self(resume)(given)
+                except StopIteration as stop:
+                    return stop.value
+                try:
+                    resume, given = generator.send, (yield yielded)
+                except BaseException as error:  # closing too, so that its own cleaning up runs in this mode
+                    resume, given = generator.throw, error
 
         return cast(Function, functools.wraps(function)(generate if inspect.isgeneratorfunction(function) else call))
 

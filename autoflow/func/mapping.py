@@ -96,6 +96,7 @@ def vmap(
         with _Mapping(next(iter(stacks.values())).shape[0], randomness) as level:
             samples = (level.argument(stacks[i]) if i in stacks else leaf for i, leaf in enumerate(leaves(args)))
             results = func(*refilled(args, samples), **kwargs)
+        # PyTorch lets a tuple of one dimension serve a result that is not a tuple.
         is_wrapped = isinstance(results, Tensor) and isinstance(out_dims, tuple) and len(out_dims) == 1
         dims = matched("vmap", "out_dims", out_dims[0] if is_wrapped else out_dims, results, spreads=True)
         return refilled(results, map(functools.partial(_unbatched, level), leaves(results), dims)), dims

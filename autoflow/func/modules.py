@@ -75,7 +75,12 @@ def functional_call(
     try:
         for name, (attributes, key) in places.items():
             attributes[key] = given[name]
-        return module(*args, **kwargs or {})
+        result = module(*args, **kwargs or {})
+        for name, (attributes, key) in places.items():
+            was_assigned = attributes[key] is not given[name]  # as `forward` may do to a buffer
+            if was_assigned and isinstance(parameter_and_buffer_dicts, dict) and name in parameter_and_buffer_dicts:
+                parameter_and_buffer_dicts[name] = attributes[key]
+        return result
     finally:
         for attributes, key, original in originals:
             attributes[key] = original

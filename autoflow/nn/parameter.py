@@ -2,7 +2,16 @@
 
 from __future__ import annotations
 
-from autoflow.core.tensor import Tensor
+from typing import Any, Self
+
+from autoflow.core.tensor import Tensor, wrap
+
+
+def _over(kind: type[Tensor], data: Tensor | None) -> Any:
+    if data is not None and not isinstance(data, Tensor):
+        raise TypeError(f"{kind.__name__}: expected a tensor, got {type(data).__name__}: use autoflow.tensor()")
+    source = Tensor() if data is None else data.detach()
+    return wrap(source._spec, source._data, kind)
 
 
 class Parameter(Tensor):
@@ -10,13 +19,11 @@ class Parameter(Tensor):
 
     __slots__ = ()
 
-    def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
-        if data is not None and not isinstance(data, Tensor):
-            raise TypeError(f"Parameter: expected a tensor, got {type(data).__name__}: use autoflow.tensor()")
-        source = Tensor() if data is None else data.detach()
-        self._spec, self._data = source._spec, source._data
-        self._node = self._grad = self._origin = None
-        self.requires_grad = requires_grad
+    def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
+        return _over(cls, data).requires_grad_(requires_grad)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        """`__new__` has done all, since that is what subclasses written for PyTorch override."""
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
@@ -25,6 +32,8 @@ class Parameter(Tensor):
 class Buffer(Tensor):
     """Set as a Module's attribute, it registers `data` as a buffer."""
 
+    def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Self:
+        return _over(cls, data)
+
     def __init__(self, data: Tensor | None = None, *, persistent: bool = True) -> None:
-        Parameter.__init__(self, data, requires_grad=False)  # type: ignore[arg-type]
         self.persistent = persistent

@@ -16,6 +16,8 @@ from autoflow.optim.line_search import StrongWolfe, Trial
 from autoflow.optim.optimizer import Group, Optimizer, Parameters, require, require_non_negative, require_positive
 
 _LEAST_CURVATURE = 1e-10
+_LEAST_MOVE = 1e-9
+"""A line search ends when its choices differ by less than this in every parameter."""
 
 
 @composite(differentiable=False)
@@ -127,16 +129,20 @@ class LBFGS(Optimizer):
             if _largest(gradient) <= group["tolerance_grad"]:
                 break
             origin, direction = apply(_flattened, parameters), self._direction(state, gradient)
-            length = float(group["lr"]) / (1 if state["n_iter"] else max(1, gradient.abs().sum().item()))
+            length = float(group["lr"])
+            if not state["n_iter"]:  # no curvature is known yet, so the first move is kept short
+                length /= max(1, gradient.abs().sum().item())
             state.update(n_iter=state["n_iter"] + 1, d=direction, t=length, prev_flat_grad=gradient)
             start, reach = Trial(0.0, loss, _dot(gradient, direction), gradient), _largest(direction)
             if start.slope > -tolerance or not reach:
                 break
             if group["line_search_fn"]:
                 budget = last_evaluation - state["func_evals"]
-                end = StrongWolfe(evaluate, start, budget, 1e-9 / reach).search(length)
+                end = StrongWolfe(evaluate, start, budget, _LEAST_MOVE / reach).search(length)
+            elif remaining:
+                end = evaluate(length)
             else:  # nothing would use the loss after the last move
-                end = evaluate(length) if remaining else start._replace(length=length)
+                end = start._replace(length=length)
             apply(_lbfgs_move, (origin, direction, end.length, *parameters))
             state["t"], loss, gradient = end.length, end.loss, end.gradient
             stalled = reach * end.length <= tolerance or abs(loss - start.loss) < tolerance

@@ -27,10 +27,14 @@ def _cubic_minimum(first: Trial, second: Trial, least: float, most: float) -> fl
     """Where, within bounds, the cubic through two trials is lowest. Their middle, if it has no minimum."""
     left, right = (first, second) if first.length <= second.length else (second, first)
     width = right.length - left.length
-    bend = left.slope + right.slope - 3 * (right.loss - left.loss) / width if width else math.nan
+    if not width:
+        return (least + most) / 2
+    bend = left.slope + right.slope - 3 * (right.loss - left.loss) / width
     discriminant = bend * bend - left.slope * right.slope
+    # NaN stands for no minimum, as it does when a loss is NaN.
     root = math.sqrt(discriminant) if 0 <= discriminant < math.inf else math.nan
-    length = right.length - width * (right.slope + root - bend) / (right.slope - left.slope + 2 * root or math.nan)
+    divisor = right.slope - left.slope + 2 * root
+    length = right.length - width * (right.slope + root - bend) / divisor if divisor else math.nan
     return (least + most) / 2 if math.isnan(length) else min(max(length, least), most)
 
 
@@ -67,6 +71,7 @@ class StrongWolfe:
         return trial if trial.loss < self._start.loss else self._start
 
     def _narrow(self, best: Trial, other: Trial) -> Trial:
+        """Shrink the bracket between two trials, keeping the lower loss at one end and a good step inside."""
         if other.loss < best.loss:
             best, other = other, best
         crept = False
@@ -82,6 +87,8 @@ class StrongWolfe:
                 best, other = (trial, best) if trial.loss < best.loss else (best, trial)
             elif self._is_flat(trial):
                 return trial
+            elif trial.slope * (other.length - best.length) >= 0:  # the loss rises toward the other end
+                best, other = trial, best
             else:
-                best, other = trial, best if trial.slope * (other.length - best.length) >= 0 else other
+                best = trial
         return best

@@ -74,8 +74,13 @@ def _elsewhere(x: Tensor) -> Tensor:
     return x.clone() if x._spec.is_dense and not isinstance(x, Proxy) else x
 
 
+def _run(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    with grad_mode(True), setting(nested, True):
+        return function(*args, **kwargs)
+
+
 class _Invocation:
-    """A function, and all its arguments but the tensors."""
+    """A function, and all its arguments but the tensors, in copies of their containers as those are now."""
 
     def __init__(self, function: Callable[..., Any], arguments: Any) -> None:
         self._function = function
@@ -83,9 +88,7 @@ class _Invocation:
 
     def __call__(self, tensors: Sequence[Tensor]) -> Any:
         rest = iter(tensors)
-        args, kwargs = mapped(lambda leaf: next(rest) if leaf is _TENSOR else leaf, self._arguments)
-        with grad_mode(True), setting(nested, True):
-            return self._function(*args, **kwargs)
+        return _run(self._function, *mapped(lambda leaf: next(rest) if leaf is _TENSOR else leaf, self._arguments))
 
 
 @dataclass(frozen=True)
@@ -132,9 +135,11 @@ def checkpoint(
         return function(*args, **kwargs)
     invoke, versions, replay = _Invocation(function, (args, kwargs)), [x.version for x in tensors], RandomReplay()
     # It runs with history, which lasts only for what it keeps elsewhere than in its results, such as an extra loss.
-    arguments = [alias(x) if x.requires_grad else x for x in tensors]
-    with _Reads(arguments) as reads, replay if preserve_rng_state else contextlib.nullcontext():
-        results = invoke(arguments)
+    # It gets the caller's own lists and dicts, since it may add to those. Their tensors then count as read too.
+    aliases = {id(x): alias(x) for x in (*args, *kwargs.values()) if isinstance(x, Tensor) and x.requires_grad}
+    own_args, own_kwargs = [aliases.get(id(x), x) for x in args], {k: aliases.get(id(x), x) for k, x in kwargs.items()}
+    with _Reads(aliases.values()) as reads, replay if preserve_rng_state else contextlib.nullcontext():
+        results = _run(function, own_args, own_kwargs)
     if versions != [x.version for x in tensors]:
         raise RuntimeError("checkpoint: the function overwrote an argument, so it cannot run again: clone() it first")
     outputs = _differentiable(results)

@@ -66,3 +66,30 @@ def test_older_programs_may_pass_volatile_and_delete_a_gradient():
     (x * 2).backward()
     del x.grad
     assert x.grad is None
+
+
+def test_the_retained_gradient_is_that_after_all_hooks():
+    y = af.ones(1, requires_grad=True) * 2
+    y.retain_grad()
+    y.register_hook(lambda gradient: gradient * 10)
+    y.backward()
+    assert y.grad.item() == 10
+
+
+def test_a_generator_under_no_grad_handles_errors_and_closing_in_that_mode():
+    seen = []
+
+    @af.no_grad()
+    def steps():
+        try:
+            yield
+        except KeyError:
+            yield af.is_grad_enabled()
+        finally:
+            seen.append(af.is_grad_enabled())
+
+    generator = steps()
+    next(generator)
+    assert generator.throw(KeyError()) is False and af.is_grad_enabled()
+    generator.close()
+    assert seen == [False]

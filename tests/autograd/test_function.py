@@ -257,3 +257,20 @@ def test_numpy_functions_take_their_own_jvp_and_vmap():
 def test_jvp_refuses_a_backward_that_leaves_no_history():
     with pytest.raises(RuntimeError, match="define jvp"):
         af.func.jvp(lambda x: returning(af.ones(3, 4), None).apply(x, 1), (leaf(),), (leaf(),))
+
+
+def test_a_result_that_is_kept_as_an_attribute_has_its_history_and_its_version():
+    class Exp(af.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.result = x.exp()
+            return ctx.result
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient * ctx.result
+
+    x = af.tensor([0.5, -1.0], dtype=af.float64, requires_grad=True)
+    assert af.autograd.gradgradcheck(Exp.apply, x)
+    with pytest.raises(RuntimeError, match="overwritten"):
+        Exp.apply(x).mul_(2).sum().backward()

@@ -129,3 +129,18 @@ def test_changes_between_the_two_runs_are_caught():
     model[0].weight = nn.Parameter(model[0].weight.detach() * 2)
     with pytest.raises(RuntimeError, match="other parameters"):
         y.sum().backward()
+
+
+def test_the_function_gets_the_callers_own_containers():
+    def block(x, skips):
+        skips.append(x.sin() * skips[-1])
+        return x.cos() * skips[0]
+
+    def gradient(call):
+        x = af.tensor([0.5, 2.0], requires_grad=True)
+        skips = [x * 3]
+        y = call(block, call(block, x, skips), skips=skips)
+        assert len(skips) == 3
+        return af.autograd.grad((y + sum(skips)).sum(), x)
+
+    af.testing.assert_close(gradient(checkpoint), gradient(lambda function, *args, **kwargs: function(*args, **kwargs)))

@@ -95,3 +95,14 @@ def test_wrong_names_and_clashing_ties_are_refused():
     assert_same(untied, model(tokens) * 2)
     with pytest.raises(RuntimeError, match="of one class"):
         func.stack_module_state([model, model.head])
+
+
+def test_a_buffer_that_forward_assigns_comes_back_in_the_dictionary():
+    class Total(af.nn.Module):
+        def forward(self, x):
+            self.total = self.total + x
+
+    module, buffers = Total(), {"total": af.ones(1)}
+    module.register_buffer("total", af.zeros(1))
+    af.func.functional_call(module, buffers, af.ones(1))
+    assert (buffers["total"].item(), module.total.item()) == (2, 0)

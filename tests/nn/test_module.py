@@ -303,3 +303,12 @@ def test_extra_state_is_not_left_out_in_silence():
 
     with pytest.warns(UserWarning, match="Counting's extra state"):
         nn.Sequential(Counting()).state_dict()
+
+
+def test_a_subclass_of_parameter_may_take_other_arguments_in_new():
+    class Scaled(nn.Parameter):
+        def __new__(cls, data, factor):
+            return super().__new__(cls, data * factor)
+
+    parameter = copy.deepcopy(Scaled(af.ones(1), 0))
+    assert (type(parameter), parameter.item(), parameter.requires_grad) == (Scaled, 0, True)

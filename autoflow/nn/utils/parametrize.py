@@ -78,16 +78,16 @@ def register_parametrization(
     module: Module, tensor_name: str, parametrization: Module, *, unsafe: bool = False
 ) -> Module:
     """From now on, reading the tensor gives `parametrization` of it. Unless `unsafe`, that must keep its shape."""
-    op, again = "register_parametrization", is_parametrized(module, tensor_name)
-    if not again and module._kind_of(tensor_name) not in ("parameter", "buffer"):
+    op, is_chained = "register_parametrization", is_parametrized(module, tensor_name)
+    if not is_chained and module._kind_of(tensor_name) not in ("parameter", "buffer"):
         raise ValueError(f"{op}: {type(module).__name__} has no parameter or buffer {tensor_name!r}")
     tensor = getattr(module, tensor_name)
     parametrization.train(module.training)
     if not unsafe:
-        trial = parametrization(tensor) if again else ParametrizationList(parametrization, tensor.detach())()
+        trial = parametrization(tensor) if is_chained else ParametrizationList(parametrization, tensor.detach())()
         if (trial.shape, trial.dtype) != (tensor.shape, tensor.dtype):
             raise ValueError(f"{op}: it would turn a {tensor._spec} into a {trial._spec}: unsafe=True allows that")
-    if again:
+    if is_chained:
         module.parametrizations[tensor_name].append(parametrization)
         return module
     steps = ParametrizationList(parametrization, tensor)

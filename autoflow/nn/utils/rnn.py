@@ -91,18 +91,20 @@ def pack_padded_sequence(
     input: Tensor, lengths: Tensor | Sequence[int], batch_first: bool = False, enforce_sorted: bool = True
 ) -> PackedSequence:
     """Drop the padding of (T, N, ...). With `enforce_sorted`, the lengths must come longest first."""
-    op, padded = "pack_padded_sequence", input.transpose(0, 1) if batch_first else input
+    op = "pack_padded_sequence"
+    padded = input.transpose(0, 1) if batch_first else input
     counts = np.array(lengths.tolist() if isinstance(lengths, Tensor) else [int(n) for n in lengths], np.int64)
     if counts.shape != padded.shape[1:2] or not counts.size or not 0 < counts.min() <= counts.max() <= len(padded):
         raise RuntimeError(f"{op}: got lengths {counts} for {tuple(input.shape)}: give one each, 1 to {len(padded)}")
-    present = np.arange(counts.max())[:, None] < np.sort(counts)[::-1]
-    padded, order, inverse = padded[: len(present)], None, None
+    if enforce_sorted and (np.diff(counts) > 0).any():
+        raise RuntimeError(f"{op}: the lengths {counts} are not sorted longest first: pass enforce_sorted=False")
+    ranking = np.argsort(-counts, kind="stable")
+    present = np.arange(counts.max())[:, None] < counts[ranking]
+    padded = padded[: len(present)]
+    order = inverse = None
     if not enforce_sorted:
-        ranking = np.argsort(-counts, kind="stable")
         order, inverse = arrays.copy_of(ranking), arrays.copy_of(np.argsort(ranking))
         padded = padded.index_select(1, order)
-    elif (np.diff(counts) > 0).any():
-        raise RuntimeError(f"{op}: the lengths {counts} are not sorted longest first: pass enforce_sorted=False")
     return PackedSequence(gathered(padded, present), arrays.copy_of(present.sum(1)), order, inverse)
 
 
