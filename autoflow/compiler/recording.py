@@ -48,15 +48,22 @@ class _Sequence:
         self.variants: BoundedCache[tuple[bool, ...], tuple[Tiered, list[int]]] = BoundedCache(_MOST_VARIANTS)
 
     @hot
-    def is_wired_as(self, operands: list[Holder], /) -> bool:
-        distinct = self.pick_given(operands) + self.pick_results(operands)
-        return self.pick_repeats(operands) == self.pick_firsts(operands) and len(set(distinct)) == len(distinct)
+    def bound_to(self, operands: list[Holder], /) -> _Bound | None:
+        """The sequence on some holders, if they are wired as its own were."""
+        given, results = self.pick_given(operands), self.pick_results(operands)
+        distinct = set(given + results)
+        if len(distinct) < len(given) + len(results) or self.pick_repeats(operands) != self.pick_firsts(operands):
+            return None
+        return self, given, results
 
     def variant(self, held: tuple[bool, ...]) -> tuple[Tiered, list[int]]:
         kept = list(itertools.compress(self.results, held))
         capacities = [self.program.makers[cell][1] for cell in kept]
         return self.variants.store(held, (Tiered(self.program, self.given + kept), capacities))
 
+
+_Bound = tuple[_Sequence, Sequence[Holder], Sequence[Holder]]
+"""A sequence, the holders that it is given, and its results."""
 
 _sequences: BoundedCache[Hashable, _Sequence] = BoundedCache(_MOST_CACHED_OPERANDS)
 """By their calls and their wiring. The latest with some calls is also found by those alone, which is quicker."""
@@ -109,18 +116,17 @@ def _sequence_wired_as(
 
 
 @hot
-def _sequence_of(entries: Entries, /) -> tuple[_Sequence, list[Holder]]:
-    """The sequence that some calls make, and all their holders in a row."""
+def _bound(entries: Entries, /) -> _Bound:
     calls: list[Call] = []
     operands: list[Holder] = []
     for call, holders in entries:
         calls.append(call)
         operands += holders
     key = tuple(calls), _open_windows(operands, entries)
-    sequence = _sequences.get(key)
-    if sequence is None or not sequence.is_wired_as(operands):
-        sequence = _sequences[key] = _sequence_wired_as(key[0], key[1], operands)
-    return sequence, operands
+    if (sequence := _sequences.get(key)) is not None and (bound := sequence.bound_to(operands)) is not None:
+        return bound
+    sequence = _sequences[key] = _sequence_wired_as(key[0], key[1], operands)
+    return sequence, sequence.pick_given(operands), sequence.pick_results(operands)
 
 
 class Recording:
@@ -133,8 +139,7 @@ class Recording:
         self.entries: list[tuple[Call, list[Holder]]] = []
         self._log = log
         self._lock = _thread.RLock()
-        self._running: tuple[_Sequence, Sequence[Holder], Sequence[Holder]] | None = None
-        """While calls run: their sequence, the holders that it was given, and its results."""
+        self._running: _Bound | None = None
         self._error: Exception | None = None
         log.clear()
 
@@ -182,11 +187,10 @@ class Recording:
                     self._running = None
 
     @hot
-    def _take(self, /) -> tuple[_Sequence, Sequence[Holder], Sequence[Holder]]:
+    def _take(self, /) -> _Bound:
         """Move the calls from `entries` to `_running`."""
         entries = self.entries[:]
-        sequence, operands = _sequence_of(entries)
-        self._running = running = sequence, sequence.pick_given(operands), sequence.pick_results(operands)
+        self._running = running = _bound(entries)
         self.entries[: len(entries)] = ()
         return running
 
