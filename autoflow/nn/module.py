@@ -43,6 +43,13 @@ class _Members(MutableMapping[str, Any]):
         return len(self._member_names)
 
 
+def _hooks_by_pytorchs_name(when: str) -> property:
+    """Programs remove a Module's hooks by clearing these dictionaries, or by replacing them."""
+    return property(
+        lambda module: getattr(module._own_hooks(), when), lambda module, new: setattr(module._own_hooks(), when, new)
+    )
+
+
 class Module:
     """Holds parameters, buffers and other Modules as attributes, and computes `forward` when called."""
 
@@ -75,14 +82,19 @@ class Module:
     def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self.forward(*args, **kwargs) if self._call_hooks is None else self._call_hooks.run(self, args, kwargs)
 
-    def _add_hook(self, when: str, hook: hooks.Hook, prepend: bool) -> RemovableHandle:
-        return hooks.add(getattr(vars(self).setdefault("_call_hooks", hooks.Hooks()), when), hook, prepend)
+    def _own_hooks(self) -> hooks.Hooks:
+        return vars(self).setdefault("_call_hooks", hooks.Hooks())
+
+    _forward_pre_hooks = _hooks_by_pytorchs_name("before")
+    _forward_hooks = _hooks_by_pytorchs_name("after")
+    _backward_pre_hooks = _hooks_by_pytorchs_name("before_backward")
+    _backward_hooks = _hooks_by_pytorchs_name("after_backward")
 
     def register_forward_pre_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, args)`, or `hook(module, args, kwargs)`, before `forward`. It may return new ones."""
-        return self._add_hook("before", hooks.Hook(hook, with_kwargs), prepend)
+        return hooks.add(self._forward_pre_hooks, hooks.Hook(hook, with_kwargs), prepend)
 
     def register_forward_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
@@ -91,15 +103,15 @@ class Module:
 
         `with_kwargs` passes those after `args`. What the hook returns replaces the result.
         """
-        return self._add_hook("after", hooks.Hook(hook, with_kwargs, always_call), prepend)
+        return hooks.add(self._forward_hooks, hooks.Hook(hook, with_kwargs, always_call), prepend)
 
     def register_full_backward_pre_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
         """Call `hook(module, grad_output)` when a gradient reaches the results. It may return a new tuple."""
-        return self._add_hook("before_backward", hooks.Hook(hook), prepend)
+        return hooks.add(self._backward_pre_hooks, hooks.Hook(hook), prepend)
 
     def register_full_backward_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
         """Call `hook(module, grad_input, grad_output)` when a gradient has passed. It may return a new `grad_input`."""
-        return self._add_hook("after_backward", hooks.Hook(hook), prepend)
+        return hooks.add(self._backward_hooks, hooks.Hook(hook), prepend)
 
     register_backward_hook = register_full_backward_hook
 
@@ -153,12 +165,14 @@ class Module:
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, Buffer):
             self._register("buffer", name, value.detach(), value.persistent)
-            return
-        kind = "parameter" if isinstance(value, Parameter) else "module" if is_module(value) else self._kind_of(name)
-        if kind is None:
-            object.__setattr__(self, name, value)
+        elif isinstance(value, Parameter):
+            self._register("parameter", name, value)
+        elif is_module(value):
+            self._register("module", name, value)
+        elif kind := self._kind_of(name):
+            self._register(kind, name, value, persistent=self._member_names[kind][name])
         else:
-            self._register(kind, name, value, vars(self).get("_member_names", {}).get(kind, {}).get(name, True))
+            object.__setattr__(self, name, value)
 
     def __delattr__(self, name: str) -> None:
         if kind := self._kind_of(name):
@@ -181,10 +195,8 @@ class Module:
             if module is not None and not (remove_duplicate and id(module) in seen):
                 seen.add(id(module))
                 yield path, module
-                waiting += [
-                    (state.joined(path, name), getattr(module, name))
-                    for name in reversed(module._member_names["module"])
-                ]
+                children = reversed(module._member_names["module"])
+                waiting += [(state.joined(path, name), getattr(module, name)) for name in children]
 
     def _named(self, kind: str, prefix: str, recurse: bool, remove_duplicate: bool) -> Iterator[tuple[str, Any]]:
         seen = set()
@@ -242,9 +254,13 @@ class Module:
             raise AttributeError(f"{type(self).__name__}: there is no {kind} {target!r}")
         return getattr(owner, name)
 
-    def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> dict[str, Tensor]:
-        """The parameters and persistent buffers by dotted name. They share this Module's memory."""
-        return {prefix + name: tensor if keep_vars else tensor.detach() for name, tensor in state.entries(self)}
+    def state_dict(
+        self, destination: dict[str, Tensor] | None = None, prefix: str = "", keep_vars: bool = False
+    ) -> dict[str, Tensor]:
+        """The parameters and persistent buffers by dotted name, added to any `destination`. They are not copies."""
+        named = {} if destination is None else destination
+        named.update((prefix + name, tensor if keep_vars else tensor.detach()) for name, tensor in state.entries(self))
+        return named
 
     def load_state_dict(
         self, state_dict: Mapping[str, Tensor], strict: bool = True, assign: bool = False
@@ -287,12 +303,13 @@ class Module:
 
     def to(self, *targets: Any, memory_format: Any = None, **options: Any) -> Self:
         """Convert the floating-point parameters and buffers, in place, as `Tensor.to` would."""
+        if not (probe := Tensor().to(*targets, **options)).is_floating_point():
+            raise TypeError(f"to: a Module's parameters cannot become {probe.dtype}: give a floating dtype")
         for tensor in (*self.parameters(), *self.buffers()):
             if tensor.is_floating_point():
                 layout, gradient = memory_format if tensor.ndim == 4 else None, tensor.grad
                 tensor.data = tensor.detach().to(*targets, memory_format=layout, **options)
                 tensor.grad = None if gradient is None else gradient.to(tensor.dtype)
-        Tensor().to(*targets, **options)  # the arguments are checked even if there is nothing to convert
         return self
 
     def cpu(self) -> Self:
@@ -327,14 +344,20 @@ class Module:
 
     def extra_repr(self) -> str:
         """The settings that `repr` shows."""
-        values = {name: getattr(self, name) for name in self._shown}
-        values |= {name: values[name] is not None for name in values if self._kind_of(name) not in (None, "module")}
-        return ", ".join(f"{name}={value!r}" for name, value in values.items())
+        return ", ".join(f"{name}={self._as_shown(name)!r}" for name in self._shown)
+
+    def _as_shown(self, name: str) -> object:
+        """A setting, or for a tensor whether it is present, as in `bias=True`."""
+        value = getattr(self, name)
+        return value is not None if self._kind_of(name) in ("parameter", "buffer") else value
 
     def __repr__(self) -> str:
-        children = [f"({name}): {child!r}" for name, child in self._modules.items()]
-        inside = "\n".join(filter(None, [self.extra_repr(), *children]))
-        return f"{type(self).__name__}({chr(10) + textwrap.indent(inside, '  ') + chr(10) if children else inside})"
+        name, settings = type(self).__name__, self.extra_repr()
+        if not self._modules:
+            return f"{name}({settings})"
+        lines = [settings] if settings else []
+        lines += [f"({key}): {child!r}" for key, child in self._modules.items()]
+        return "\n".join([f"{name}(", *(textwrap.indent(line, "  ") for line in lines), ")"])
 
 
 def is_module(value: object) -> bool:

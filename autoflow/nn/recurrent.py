@@ -136,10 +136,13 @@ class RNNBase(_Recurrent):
             raise RuntimeError(f"{type(self).__name__}: the sequences are empty: give at least one step")
         finals: list[State] = []
         for layer in range(self.num_layers):
-            x, outputs = dropout(x, self.dropout, self.training) if layer else x, []
+            if layer:
+                x = dropout(x, self.dropout, self.training)
+            outputs = []
             for reverse, suffix in enumerate(self._suffixes(layer)):
                 input_weight, weight, input_bias, bias, projection = self._weights(suffix)
-                fed, state = linear(x, input_weight, input_bias), [part[len(finals)] for part in start]
+                fed = linear(x, input_weight, input_bias)
+                state = [part[layer * self._directions + reverse] for part in start]
                 states = recurrent.scan(self.mode, fed, state, weight, bias, projection, active, bool(reverse))
                 outputs.append(states[0])
                 finals.append([part[0 if reverse else -1] for part in states])

@@ -312,3 +312,25 @@ def test_a_subclass_of_parameter_may_take_other_arguments_in_new():
 
     parameter = copy.deepcopy(Scaled(af.ones(1), 0))
     assert (type(parameter), parameter.item(), parameter.requires_grad) == (Scaled, 0, True)
+
+
+def test_hooks_can_be_removed_through_pytorchs_dictionaries():
+    layer = nn.Identity()
+    layer.register_forward_pre_hook(lambda _, args: args[0] + 1)
+    layer.register_forward_hook(lambda _, args, result: result + 10)
+    layer._forward_hooks = collections.OrderedDict()
+    assert layer(0) == 1
+    layer._forward_pre_hooks.clear()
+    assert layer(0) == 0
+
+
+def test_a_state_dict_may_be_added_to_another():
+    destination = {"epoch": af.ones(1)}
+    assert nn.PReLU().state_dict(destination, "net.") is destination and list(destination) == ["epoch", "net.weight"]
+
+
+def test_a_module_does_not_become_integers():
+    layer = nn.PReLU().requires_grad_(False)
+    with pytest.raises(TypeError, match="give a floating dtype"):
+        layer.to(af.int64)
+    assert layer.weight.item() == 0.25

@@ -33,7 +33,7 @@ class _Recompute:
 
     @classmethod
     def remove(cls, op: str, module: Module, name: str) -> Module:
-        hooks = [hook.function for hook in module._call_hooks.before.values()] if module._call_hooks else []
+        hooks = [hook.function for hook in module._forward_pre_hooks.values()]
         hook = next((hook for hook in hooks if isinstance(hook, cls) and hook.name == name), None)
         if hook is None:
             raise ValueError(f"{op}: {name!r} of {type(module).__name__} has no such norm to remove")
