@@ -24,6 +24,9 @@ TABLE = 1024
 TABLE_ROOM = TABLE - 64
 """How many offsets fit in one; the rest holds a position along each axis."""
 
+CALL_WORDS = 13
+"""A call in a routine is a function and as many arguments as the register tile takes."""
+
 MOST_THREADS = 256
 MOST_ARGUMENTS = 256
 SCRATCH_BYTES = 7 << 19

@@ -4,10 +4,12 @@
 
 copies the element `down[k] + across[j]` bytes past `source`, for `k < depth` and `j < count`. A panel holds `width`
 values of j for each k in turn, and panels start `spacing` elements apart. Values of j past `count` get arbitrary
-numbers. A width that is no multiple of a vector spills up to one vector past its panel.
+numbers. A width that is no multiple of a vector spills up to one vector past its panel. The table `down` must be
+readable for a vector's worth of entries past its end.
 """
 
 import functools
+import math
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -15,7 +17,7 @@ from llvmlite import ir
 
 from autoflow.kernels import loader, target
 from autoflow.kernels.emitting import Emitter, Part
-from autoflow.kernels.lanes import I32, I64, INT64, POINTER, Lanes
+from autoflow.kernels.lanes import I32, I64, INT64, POINTER, Lanes, where
 from autoflow.kernels.pages import LINE_BYTES
 from autoflow.kernels.tile import smaller
 
@@ -23,9 +25,13 @@ _LINES_AHEAD = 12
 
 
 @functools.cache
-def address_of(width: int, is_adjacent: bool, dtype: np.dtype) -> int:
-    """The code for panels of `width`. It is quicker if the source `is_adjacent` along j."""
-    return loader.load(f"pack {width} {is_adjacent} {dtype}", lambda: _PackEmitter(width, dtype).emit(is_adjacent))
+def address_of(width: int, is_adjacent: bool, dtype: np.dtype, only_finite: bool = False) -> int:
+    """The code for panels of `width`. It is quicker if the source `is_adjacent` along j.
+
+    With `only_finite`, it writes zeros for infinities and NaNs.
+    """
+    description = f"pack {width} {is_adjacent} {dtype} {only_finite}"
+    return loader.load(description, lambda: _PackEmitter(width, dtype, only_finite).emit(is_adjacent))
 
 
 def _transposed(square: list[Lanes]) -> list[Lanes]:
@@ -40,8 +46,9 @@ def _transposed(square: list[Lanes]) -> list[Lanes]:
 
 
 class _PackEmitter:
-    def __init__(self, width: int, dtype: np.dtype) -> None:
-        self.width, self.dtype, self.lanes = width, dtype, target.VECTOR_BYTES // dtype.itemsize
+    def __init__(self, width: int, dtype: np.dtype, only_finite: bool) -> None:
+        self.width, self.dtype, self.only_finite = width, dtype, only_finite
+        self.lanes = target.VECTOR_BYTES // dtype.itemsize
         self.emitter = Emitter.function([POINTER, POINTER, POINTER, I64, POINTER, I64, I64], self.lanes)
         self.builder = self.emitter.builder
         self.out, self.source, self.down, self.depth, self.across, self.count, self.spacing = self.builder.function.args
@@ -79,7 +86,10 @@ class _PackEmitter:
                 emitter.whole_or_part(builder.sub(self.count, column), copy)
 
     def _copy(self, place: ir.Value, source: ir.Value, part: Part | None) -> None:
-        self.emitter.store(place, self.emitter.load(source, self.dtype, part), self.dtype)
+        self._store(place, self.emitter.load(source, self.dtype, part))
+
+    def _store(self, place: ir.Value, line: Lanes) -> None:
+        self.emitter.store(place, where(abs(line) < math.inf, line, 0) if self.only_finite else line, self.dtype)
 
     def _copy_columns(self, j: ir.Value) -> None:
         """One vector of columns: a square at a time where they run on in memory, and else element by element."""
@@ -97,10 +107,10 @@ class _PackEmitter:
                     for start in starts:
                         emitter.prefetch(emitter.at(start, distance))
                     for i, line in enumerate(_transposed([emitter.load(start, dtype) for start in starts])):
-                        emitter.store(self._place(panel, builder.add(top, I64(i)), within), line, dtype)
+                        self._store(self._place(panel, builder.add(top, I64(i)), within), line)
                 with loose, emitter.loop(top, smaller(builder, bottom, self.depth)) as k:
                     line, offset = emitter.constant(0, dtype), emitter.word(self.down, k)
                     for i, column in enumerate(columns):
                         element = emitter.load_one(emitter.at(column, offset), dtype).lane(0)
                         line = line.derive(builder.insert_element(line.value, element, I32(i)))
-                    emitter.store(self._place(panel, k, within), line, dtype)
+                    self._store(self._place(panel, k, within), line)

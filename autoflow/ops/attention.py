@@ -1,16 +1,24 @@
-"""Scaled dot-product attention, a block of the score matrix at a time, so that memory is linear in the lengths."""
+"""Scaled dot-product attention, a block of the score matrix at a time, so that memory is linear in the lengths.
+
+It is spelled out in other ops, which serves dropout, higher orders, `vmap` and export. Where they can, plain runs
+go through `compiler.attention` instead.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from autoflow.autograd.dispatch import apply
+from autoflow.autograd.modes import is_grad_enabled
+from autoflow.compiler import attention
 from autoflow.core import dtypes, sizes
-from autoflow.core.op import composite
+from autoflow.core.op import Op, composite
 from autoflow.core.sizes import known
-from autoflow.core.tensor import Tensor
+from autoflow.core.spec import Spec, dense
+from autoflow.core.tensor import Proxy, Tensor
+from autoflow.kernels.weighing import Hiding
 from autoflow.ops import random
 from autoflow.ops.arithmetic import where
 from autoflow.ops.checks import require_floating
@@ -96,6 +104,41 @@ def _softmax_terms(scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return peak, powers, where(total == 0.0, 1.0, total).reciprocal()
 
 
+def _laid_out_like(x: Spec, features: int) -> Spec:
+    """Heads that were cut from the features of a sequence go back side by side, with no copy."""
+    order = [axis for axis in x.fresh().order if axis != x.ndim - 1]
+    return dense((*x.shape[:-1], features), x.dtype, (*order, x.ndim - 1))
+
+
+def _infer_by_heads(query: Spec, key: Spec, value: Spec, mask: Spec | None, scale: Spec, *, hiding: Hiding) -> Spec:
+    return _laid_out_like(query, value.shape[-1])
+
+
+def _infer_gradient_by_heads(
+    g: Spec, query: Spec, key: Spec, value: Spec, mask: Spec | None, scale: Spec, *, hiding: Hiding
+) -> tuple[Spec, ...]:
+    return tuple(_laid_out_like(x, x.shape[-1]) for x in (query, key, value))
+
+
+_by_heads = Op("attention_by_heads", _infer_by_heads, attention.attend)
+_gradient_by_heads = Op("attention_gradient_by_heads", _infer_gradient_by_heads, attention.differentiate)
+
+
+def _goes_by_heads(query: Tensor, key: Tensor, value: Tensor, *others: Tensor | None) -> bool:
+    """Whether the kernels suit, and a definition is being traced only to be run."""
+    if is_grad_enabled() or any(isinstance(x, Proxy) for x in (query, key, value, *others)):
+        return False
+    return attention.suits(query._spec, key._spec, value._spec)
+
+
+def _apply_by_heads(op: Op, tensors: Sequence[Tensor], mask: Tensor | None, scale: Tensor, causal: bool) -> Any:
+    dtype = tensors[0].dtype
+    if mask is None:
+        return apply(op, (*tensors, None, scale.to(dtype)), (Hiding.FUTURE if causal else Hiding.NOTHING,))
+    hiding = Hiding.ZEROS_OF_MASK if mask.dtype is dtypes.bool else Hiding.BY_ADDING_MASK
+    return apply(op, (*tensors, mask.to(dtype), scale.to(dtype)), (hiding,))
+
+
 @composite()
 def _attention_gradient(
     g: Tensor, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: Tensor,
@@ -105,6 +148,8 @@ def _attention_gradient(
 
     With one block each way the passes are the same, and a plan runs the shared work once.
     """
+    if seed is None and not wants_mask and _goes_by_heads(query, key, value, g, mask, scale):
+        return list(_apply_by_heads(_gradient_by_heads, (g, query, key, value), mask, scale, causal))
     rows_blocks, columns_blocks = _blocks(query.shape[-2]), _blocks(key.shape[-2])
     # A plan would keep every block of the forward pass if these scores were computed in just the same way.
     factors = (query * scale, key) if len(rows_blocks) == 1 else (query, key * scale)
@@ -149,6 +194,8 @@ def _attention(
     seed: Tensor | None, p: Tensor | None, *, causal: bool,
 ) -> Tensor:  # fmt: skip
     """The operands have one batch shape. A mask has at least two dimensions, and is not given with `causal`."""
+    if seed is None and _goes_by_heads(query, key, value, mask, scale):
+        return _apply_by_heads(_by_heads, (query, key, value), mask, scale, causal)
     scores, results = _Scores(query * scale, key, mask, seed, p, causal), []
     for rows in _blocks(query.shape[-2]):
         columns = scores.keys_for(rows)

@@ -25,6 +25,7 @@ from autoflow.utils.data import default_convert
 _MULTIPLY_ADDS: dict[str, Callable[..., int]] = {
     "matmul": lambda out, a, b: out.numel * a.shape[-1],
     "linear": lambda out, x, weight, bias: out.numel * x.shape[-1],
+    "attention_by_heads": lambda out, query, key, *_: (query.numel + out.numel) * key.shape[-2],
     "convolution": lambda out, x, weight, bias: out.numel * math.prod(weight.shape[1:]),
     "convolution_input_gradient": lambda out, y, weight: y.numel * math.prod(weight.shape[1:]),
 }

@@ -11,6 +11,9 @@ import autoflow.nn.functional as F
 from tests.nn.twins import normal
 from tests.ops.harness import Record, assert_same, booleans, derivatives, expected, leaves
 from tests.ops.harness import normal as drawn
+from tests.programs.guards import guarded
+
+either_path = pytest.mark.parametrize("heads", [1, 4], ids=["spelled out", "by heads"])
 
 
 @pytest.mark.parametrize(
@@ -37,32 +40,65 @@ def _attend(T, q, k, v, mask=None, **settings):
     return [result, *T.autograd.grad(result.sin().sum(), inputs)]
 
 
-def test_what_a_boolean_mask_hides_may_be_nan():
-    q, k, v = (normal(4, 8, seed=seed) for seed in range(3))
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("queries", "keys", "features", "mask", "causal"),
+    [
+        (33, 33, 24, None, True),
+        (300, 290, 17, None, True),
+        (70, 530, 5, None, True),
+        (9, 40, 270, None, False),
+        (135, 261, 8, (3, 1, 1, 261), False),
+        (37, 19, 8, (37, 19), False),
+    ],
+)
+def test_heads_match_pytorch_across_blocks_and_write_only_their_results(queries, keys, features, mask, causal, dtype):
+    shapes = (queries, features), (keys, features), (keys, features + 3)
+    q, k, v = (normal(3, n, 2, size, seed=i).astype(dtype).swapaxes(1, 2) for i, (n, size) in enumerate(shapes))
+    for masks in [normal(*mask) > -1, normal(*mask).astype(dtype)] if mask else [None]:
+        with guarded():
+            found = _attend(af, q, k, v, masks, is_causal=causal)
+        assert_same(found, _attend(torch, q, k, v, masks, is_causal=causal))
+
+
+def test_heads_give_the_same_bits_on_any_number_of_threads(set_threads):
+    def attend(threads):
+        set_threads(threads)
+        return [x.tolist() for x in _attend(af, *(normal(7, 90, 20, seed=i) for i in range(3)), is_causal=True)]
+
+    assert attend(1) == attend(3)
+
+
+@either_path
+def test_what_a_boolean_mask_hides_may_be_nan(heads):
+    q, k, v = (normal(heads, 4, 8, seed=seed) for seed in range(3))
     mask = np.array([[True, False, True, True]])
     wanted = _attend(torch, q, k, v, mask)
-    k[1] = v[1] = math.nan
+    k[:, 1] = v[:, 1] = math.nan
     assert_same(_attend(af, q, k, v, mask), wanted)
 
 
-def test_a_nan_key_reaches_only_the_queries_that_see_it():
-    q, k, v = (normal(4, 8, seed=seed) for seed in range(3))
-    k[2] = math.nan
+@either_path
+def test_a_nan_key_reaches_only_the_queries_that_see_it(heads):
+    q, k, v = (normal(heads, 4, 8, seed=seed) for seed in range(3))
+    k[:, 2] = math.nan
     result, query_gradient, *_ = _attend(af, q, k, v, is_causal=True)
-    assert result.isnan().any(1).tolist() == query_gradient.isnan().any(1).tolist() == [False, False, True, True]
+    assert result[0].isnan().any(1).tolist() == query_gradient[0].isnan().any(1).tolist() == [False, False, True, True]
 
 
-@pytest.mark.parametrize("mask", [np.array([[False], [True]]), np.array([[-math.inf], [0]], "float32")])
-def test_a_query_with_every_key_masked_gets_zeros(mask):
-    result, *gradients = _attend(af, normal(2, 8), normal(3, 8), normal(3, 4), mask)
-    assert not result[0].any() and not gradients[0][0].any()
+@either_path
+@pytest.mark.parametrize("mask", [np.array([False, True, True, True]), np.array([-math.inf, 0, 0, 0], "float32")])
+def test_a_query_with_every_key_masked_gets_zeros(mask, heads):
+    result, *gradients = _attend(af, normal(heads, 4, 8), normal(heads, 3, 8), normal(heads, 3, 4), mask[:, None])
+    assert not result[:, 0].any() and not gradients[0][:, 0].any()
     assert all(gradient.isfinite().all() for gradient in gradients)
 
 
-def test_a_row_masked_by_a_huge_finite_number_has_the_gradient_of_uniform_weights():
+@either_path
+def test_a_row_masked_by_a_huge_finite_number_has_the_gradient_of_uniform_weights(heads):
     mask = np.full((1, 3), np.finfo("float32").min)
-    result, _, _, value_gradient = _attend(af, normal(1, 8), normal(3, 8), normal(3, 4), mask)
-    assert_same(value_gradient, (result.cos() / 3).expand(3, 4))
+    result, _, _, value_gradient = _attend(af, normal(heads, 4, 8), normal(heads, 3, 8), normal(heads, 3, 4), mask)
+    assert_same(value_gradient, (result.cos().sum(1, True) / 3).expand(heads, 3, 4))
 
 
 def test_dropout_drops_the_same_weights_forward_and_backward():

@@ -1,0 +1,103 @@
+"""The softmax inside attention and its gradient, in place, on a block that has a row per key and a column per query.
+
+    weigh(scores, slopes, mask, scale, keys, queries, pitch, first_query)
+
+turns `scores` into the softmax of `scores * scale[0]` down each column, or into zeros where every key is hidden. If
+`slopes` is not null, it holds the gradient of these weights, and becomes that of the scores. The rows of all three
+blocks are `pitch` bytes apart, and are read and written in whole vectors.
+"""
+
+import enum
+import functools
+import math
+
+import llvmlite.binding as llvm
+import numpy as np
+from llvmlite import ir
+
+from autoflow.kernels import loader, target, vector_math
+from autoflow.kernels.emitting import Emitter, Variable
+from autoflow.kernels.lanes import FLOAT64, I32, I64, INT32, POINTER, Lanes, where
+from autoflow.kernels.tile import smaller
+
+
+class Hiding(enum.Enum):
+    """Which keys a query does not see."""
+
+    NOTHING = enum.auto()
+    FUTURE = enum.auto()
+    ZEROS_OF_MASK = enum.auto()
+    BY_ADDING_MASK = enum.auto()
+
+
+@functools.cache
+def address_of(hiding: Hiding, dtype: np.dtype) -> int:
+    return loader.load(f"weigh {hiding} {dtype}", lambda: _WeighEmitter(hiding, dtype).emit())
+
+
+class _WeighEmitter:
+    def __init__(self, hiding: Hiding, dtype: np.dtype) -> None:
+        self.hiding, self.dtype = hiding, dtype
+        self.emitter = Emitter.function([POINTER] * 4 + [I64] * 4, target.VECTOR_BYTES // dtype.itemsize)
+        self.builder = self.emitter.builder
+        self.scores, self.slopes, self.mask, scale, *sizes = self.builder.function.args
+        self.keys, self.queries, self.pitch, self.first_query = sizes
+        self.scale = self.emitter.load_one(scale, dtype)
+        self.column = I64(0)
+
+    def emit(self) -> llvm.ModuleRef:
+        emitter, builder = self.emitter, self.builder
+        with emitter.loop(I64(0), self.queries, emitter.count) as self.column:
+            query, seen = builder.add(self.first_query, self.column), self.keys
+            if self.hiding is Hiding.FUTURE:
+                seen = smaller(builder, seen, builder.add(query, I64(emitter.count)))
+            self._softmax(query, seen)
+            with builder.if_then(builder.icmp_signed("!=", builder.ptrtoint(self.slopes, I64), I64(0))):
+                self._gradient()
+        return emitter.finish()
+
+    def _place(self, block: ir.Value, key: ir.Value) -> ir.Value:
+        return self.emitter.at(self.emitter.at(block, key, self.pitch), self.column, self.dtype.itemsize)
+
+    def _load(self, block: ir.Value, key: ir.Value) -> Lanes:
+        return self.emitter.load(self._place(block, key), self.dtype)
+
+    def _store(self, block: ir.Value, key: ir.Value, value: Lanes) -> None:
+        self.emitter.store(self._place(block, key), value, self.dtype)
+
+    def _masked_score(self, query: ir.Value, key: ir.Value) -> Lanes:
+        emitter, builder, score = self.emitter, self.builder, self._load(self.scores, key) * self.scale
+        if self.hiding is Hiding.FUTURE:
+            lead = emitter.splat(builder.trunc(builder.sub(key, query), I32), INT32)
+            return where(lead > emitter.positions(INT32), -math.inf, score)
+        if self.hiding is Hiding.ZEROS_OF_MASK:
+            return where(self._load(self.mask, key) == 0, -math.inf, score)
+        return score + self._load(self.mask, key) if self.hiding is Hiding.BY_ADDING_MASK else score
+
+    def _softmax(self, query: ir.Value, seen: ir.Value) -> None:
+        """For a vector of queries, none of which sees a key past the first `seen`."""
+        emitter, zero = self.emitter, self.emitter.constant(0, self.dtype)
+        highest, total = Variable(zero.like(-math.inf)), Variable(zero.to(FLOAT64))
+        with emitter.loop(I64(0), seen) as key:
+            score = self._masked_score(query, key)
+            self._store(self.scores, key, score)
+            highest.set(where(score > highest.get(), score, highest.get()))  # a NaN will show in the total
+        peak = where(highest.get() == -math.inf, 0, highest.get())
+        with emitter.loop(I64(0), seen) as key:
+            power = vector_math.exp(self._load(self.scores, key) - peak)
+            self._store(self.scores, key, power)
+            total.set(total.get() + power)
+        norm = 1 / where(total.get() == 0, 1, total.get()).to(self.dtype)
+        with emitter.loop(I64(0), seen) as key:
+            self._store(self.scores, key, self._load(self.scores, key) * norm)
+        with emitter.loop(seen, self.keys) as key:
+            self._store(self.scores, key, zero)
+
+    def _gradient(self) -> None:
+        emitter, total = self.emitter, Variable(self.emitter.constant(0, FLOAT64))
+        with emitter.loop(I64(0), self.keys) as key:
+            total.set(total.get() + self._load(self.scores, key) * self._load(self.slopes, key))
+        centre = total.get().to(self.dtype)
+        with emitter.loop(I64(0), self.keys) as key:
+            change = self._load(self.scores, key) * (self._load(self.slopes, key) - centre)
+            self._store(self.slopes, key, change * self.scale)
