@@ -82,7 +82,7 @@ class Unknown:
 
 
 def known(*sizes: object) -> bool:
-    return not any(isinstance(size, Unknown) for size in sizes)
+    return Unknown not in map(type, sizes)
 
 
 def derived(function: Callable[..., Any], *sizes: Any) -> Any:
@@ -104,9 +104,12 @@ def as_size(size: Any) -> int:
 
 def as_shape(sizes: Sequence[Any]) -> Shape:
     """The sizes of a call like `f(2, 3)` or `f((2, 3))`."""
-    if len(sizes) == 1 and isinstance(sizes[0], tuple | list):
+    if len(sizes) == 1 and isinstance(sizes[0], (tuple, list)):
         sizes = sizes[0]
-    return tuple(map(as_size, sizes))
+    for size in sizes:
+        if type(size) is not int:
+            return tuple(map(as_size, sizes))
+    return tuple(sizes)
 
 
 def _broadcast_size(first: int, second: int) -> int:
@@ -135,7 +138,7 @@ def broadcast(op: str, *shapes: Sequence[int]) -> Shape:
 
 def axis_of(op: str, dim: SupportsIndex, rank: int) -> int:
     """`dim` counted from the front. A 0-d tensor accepts 0 and -1."""
-    index, limit = operator.index(dim), max(rank, 1)
+    index, limit = operator.index(dim), rank or 1
     if not -limit <= index < limit:
         raise IndexError(f"{op}: dimension {index} is out of range for {rank} dimensions: use {-limit} to {limit - 1}")
     return index % limit
@@ -145,7 +148,9 @@ def axes_of(op: str, dims: Any, rank: int) -> Shape:
     """The distinct axes that `dims`, one or several, names, in order. None and () mean all of them."""
     if dims is None:
         return tuple(range(rank))
-    axes = sorted([axis_of(op, dim, rank) for dim in (dims if isinstance(dims, tuple | list | range) else [dims])])
+    if type(dims) is int and rank:
+        return (axis_of(op, dims, rank),)
+    axes = sorted([axis_of(op, dim, rank) for dim in (dims if isinstance(dims, (tuple, list, range)) else [dims])])
     if len(set(axes)) < len(axes):
         raise RuntimeError(f"{op}: {dims} names a dimension twice")
     return tuple(axes) if axes and rank else tuple(range(rank))
@@ -153,4 +158,5 @@ def axes_of(op: str, dims: Any, rank: int) -> Shape:
 
 def replaced(shape: Sequence[int], axis: int, *sizes: int) -> Shape:
     """`shape` with any number of sizes in place of the one at `axis`."""
-    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+    plain = tuple(shape)  # a Size is slow to slice
+    return plain[:axis] + sizes + plain[axis + 1 :]

@@ -6,8 +6,9 @@ from autoflow.autograd.dispatch import apply
 from autoflow.core import dtypes, ir
 from autoflow.core.op import Op
 from autoflow.core.spec import Spec, dense
-from autoflow.core.tensor import Tensor
+from autoflow.core.tensor import Proxy, Tensor
 from autoflow.ops.batching import with_leading_axis
+from autoflow.ops.views import sliced
 
 
 def _infer(values: Spec, *, low: int, high: int, exempt: int | None, error: type[Exception], message: str) -> Spec:
@@ -28,20 +29,8 @@ def _lower(
     def fault(value: int) -> Exception:
         return error(message.format(value=value, high=high))
 
-    wide = builder.dense(values, dtype=dtypes.int64)
-    builder.launch(
-        "indexing.check",
-        None,
-        out.numel,
-        out.numel,
-        [out],
-        wide,
-        low,
-        high,
-        exempt is not None,
-        exempt or 0,
-        error=fault,
-    )
+    arguments = (builder.dense(values, dtype=dtypes.int64), low, high, exempt is not None, exempt or 0)
+    builder.launch("indexing.check", None, out.numel, out.numel / 4, [out], *arguments, error=fault)
 
 
 _within = Op("check", _infer, _lower, batch=with_leading_axis)
@@ -56,6 +45,18 @@ def within(
     when the check runs, and no later op has then written anything.
     """
     return apply(_within, (values,), (low, high, exempt, error, message))
+
+
+def indices(op: str, index: Tensor, size: int, error: type[Exception] = RuntimeError) -> Tensor:
+    """`index`, known to lie within `size`. An expanded one stays so, and each of its values is checked once."""
+    spec, message = index._spec, f"{op}: the index {{value}} is out of range: use 0 to {{high}} - 1"
+    if spec.dtype.kind != dtypes.Kind.INTEGER:
+        raise RuntimeError(f"{op}: expected integers as the index, got a {spec}: convert it with long()")
+    if isinstance(index, Proxy) or 0 not in spec.strides or not spec.nbytes:
+        return within(index, 0, size, error, message)
+    for axis, stride in enumerate(spec.strides):
+        index = index if stride else sliced(index, axis, 0, 1)
+    return within(index, 0, size, error, message).expand(spec.shape)
 
 
 def require_floating(op: str, *specs: Spec | None) -> None:

@@ -28,7 +28,7 @@ class MemoryFormat(enum.Enum):
 
     def order(self, like: Spec) -> Shape:
         if self is MemoryFormat.preserve_format:
-            return like.fresh().order
+            return tuple(range(like.ndim)) if like.overlaps else like.order
         if self is MemoryFormat.channels_last and like.ndim != 4:
             raise RuntimeError(f"channels_last: expected 4 dimensions, got {tuple(like.shape)}")
         return spec.channels_last(4) if self is MemoryFormat.channels_last else tuple(range(like.ndim))
@@ -69,7 +69,7 @@ def is_contiguous(self: Tensor, memory_format: MemoryFormat = MemoryFormat.conti
 
 def contiguous(self: Tensor, memory_format: MemoryFormat = MemoryFormat.contiguous_format) -> Tensor:
     """This tensor if it `is_contiguous`, and otherwise a copy that is."""
-    return self if is_contiguous(self, memory_format) else clone(self, memory_format=memory_format)
+    return self if is_contiguous(self, memory_format) else copy_in_order(self, memory_format.order(self._spec))
 
 
 def to(
@@ -82,12 +82,15 @@ def to(
     memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """This tensor in a dtype, or in another tensor's, copied only if need be. The only device is the CPU."""
+    flags = 0
     for target in targets:
         if isinstance(target, Tensor):
             dtype = target.dtype
         elif isinstance(target, (Device, str)):
             device = target
-        elif target is not None and not isinstance(target, bool):
+        elif isinstance(target, bool):
+            copy, flags = target if flags else copy, flags + 1  # the first is `non_blocking`
+        elif target is not None:
             dtype = target
     if device is not None and getattr(device, "type", device) != "cpu":  # spares the usual call the parsing
         require_cpu("to", device)

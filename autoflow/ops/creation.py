@@ -50,6 +50,19 @@ def finished(tensor: Tensor, options: Options) -> Tensor:
     return tensor.requires_grad_() if options.get("requires_grad") else tensor
 
 
+@functools.cache
+def _writable_range(dtype: DType) -> range:
+    """As in PyTorch, a negative number may stand for the unsigned one that it wraps to."""
+    limits = dtypes.iinfo(dtype)
+    return range(limits.min or -limits.max, limits.max + 1)
+
+
+def _require_fit(op: str, dtype: DType, *values: int) -> None:
+    for value in values if dtype.kind == dtypes.Kind.INTEGER else ():
+        if value not in _writable_range(dtype):
+            raise RuntimeError(f"{op}: {value} does not fit {dtype.name}: choose a wider dtype")
+
+
 def _plain(data: Any) -> Any:
     """Nested lists with arrays in place of tensors."""
     if isinstance(data, Tensor):
@@ -67,14 +80,10 @@ def _first_leaf(data: Any) -> Any:
 
 def _dtypes_in(data: Any) -> set[DType]:
     """The dtypes of the numbers, arrays and tensors in nested lists. A Python float has the default one."""
-    if isinstance(data, Tensor):
-        return {data.dtype}
+    if type(data) in NUMBERS:
+        return {dtypes.default_of(NUMBERS[type(data)].dtype.kind)}
     if not isinstance(data, (list, tuple)):
-        return {
-            dtypes.default_of(NUMBERS[type(data)].dtype.kind)
-            if type(data) in NUMBERS
-            else _dtype_of(np.asarray(data).dtype)
-        }
+        return {data.dtype if isinstance(data, Tensor) else _dtype_of(np.asarray(data).dtype)}
     samples = dict(zip(map(type, data), data, strict=True))  # for numbers, one of each type says it all
     parts = samples.values() if all(map(np.isscalar, samples.values())) else data
     return set().union(*map(_dtypes_in, parts))
@@ -92,7 +101,7 @@ def _is_text(data: Any) -> bool:
 
 def tensor(data: Any, dtype: DType | None = None, **options: Any) -> Tensor:
     """A copy of a number, nested lists, an array or a tensor, without history."""
-    settings = Options(dtype=dtype, **options)  # type: ignore[typeddict-item]
+    settings: Any = options if dtype is None else {"dtype": dtype, **options}
     if isinstance(data, Tensor):
         return finished(data.detach().to(chosen_dtype("tensor", settings, data.dtype), copy=True), settings)
     if dtype is dtypes.string or _is_text(data):
@@ -104,7 +113,10 @@ def tensor(data: Any, dtype: DType | None = None, **options: Any) -> Tensor:
     if array.dtype.kind not in "biufV":
         raise TypeError(f"tensor: expected numbers, got {data!r:.80}")
     natural = dtype or functools.reduce(dtypes.promote_types, _dtypes_in(data) or [dtypes.default])
-    return finished(arrays.copy_of(array, chosen_dtype("tensor", settings, natural)), settings)
+    dtype = chosen_dtype("tensor", settings, natural)
+    if array.dtype.kind in "iu" and array.dtype != dtype.numpy and array.size and type(_first_leaf(data)) is int:
+        _require_fit("tensor", dtype, int(array.min()), int(array.max()))
+    return finished(arrays.copy_of(array, dtype), settings)
 
 
 def as_tensor(data: Any, dtype: DType | None = None, device: Device | str | None = None) -> Tensor:
@@ -131,16 +143,25 @@ def _batch_full(batch: Batch, value: Tensor, *, shape: Shape, dtype: DType, orde
 _full = Op("full", _infer_full, _lower_full, batch=_batch_full)
 
 
+def filled_like(x: Tensor, shape: Shape, value: Operand) -> Tensor:
+    """A tensor of one value, with the dtype of `x` and its order in memory."""
+    return _filled("full", shape, value, x.dtype, {}, x._spec.fresh().order)
+
+
 def _filled(
     op: str, shape: Shape, value: Operand, default: DType, options: Options, order: Shape | None = None
 ) -> Tensor:
-    return finished(apply(_full, (value,), (shape, chosen_dtype(op, options, default), order)), options)
+    dtype = chosen_dtype(op, options, default) if options else default
+    if type(value) is int:
+        _require_fit(op, dtype, value)
+    result = apply(_full, (value,), (shape, dtype, order))
+    return finished(result, options) if options else result
 
 
 def full(size: Sequence[int], fill_value: Operand, **options: Unpack[Options]) -> Tensor:
     """A tensor of one value."""
-    value = as_operand(fill_value, "full")
-    return _filled("full", as_shape((size,)), value, dtypes.default_of(value.dtype.kind), options)
+    default = dtypes.default_of(as_operand(fill_value, "full").dtype.kind)
+    return _filled("full", as_shape((size,)), fill_value, default, options)
 
 
 def zeros(*sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
@@ -225,27 +246,38 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Unpack[Opt
     return finished(apply(_spaced, (bounds[0], bounds[2]), (derived(_steps, *bounds), dtype)), options)
 
 
+def _evenly_spaced(op: str, start: float, end: float, steps: int) -> np.ndarray:
+    if steps < 0:
+        raise RuntimeError(f"{op}: cannot make {steps} values: give 0 or more steps")
+    return np.linspace(float(start), float(end), steps)
+
+
 def linspace(start: float, end: float, steps: int, **options: Unpack[Options]) -> Tensor:
     """`steps` evenly spaced values from `start` to `end`, both included."""
-    values = np.linspace(float(start), float(end), steps)
+    values = _evenly_spaced("linspace", start, end, steps)
     return finished(arrays.copy_of(values, chosen_dtype("linspace", options, dtypes.default)), options)
 
 
 def logspace(start: float, end: float, steps: int, base: float = 10.0, **options: Unpack[Options]) -> Tensor:
     """`base` raised to each value of `linspace`."""
-    values = np.logspace(float(start), float(end), steps, base=base)
+    values = float(base) ** _evenly_spaced("logspace", start, end, steps)
     return finished(arrays.copy_of(values, chosen_dtype("logspace", options, dtypes.default)), options)
 
 
-def identity_like(matrices: Tensor) -> Tensor:
+def identity_like(matrices: Tensor | Spec) -> Tensor:
     """The mask of the main diagonal of the last two dimensions."""
     return positions(matrices.shape[-2]).unsqueeze(1) == positions(matrices.shape[-1])
 
 
+@composite(differentiable=False)
+def _eye(*, shape: Shape, dtype: DType) -> Tensor:
+    return identity_like(dense(shape, dtype)).to(dtype)
+
+
 def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
     """A matrix with ones on its diagonal."""
-    diagonal = positions(n).unsqueeze(1) == positions(n if m is None else m)
-    return finished(diagonal.to(chosen_dtype("eye", options, dtypes.default)), options)
+    shape = as_shape((n, n if m is None else m))
+    return finished(apply(_eye, (), (shape, chosen_dtype("eye", options, dtypes.default))), options)
 
 
 def new_full(self: Tensor, size: Sequence[int], fill_value: Operand, **options: Unpack[Options]) -> Tensor:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from autoflow.autograd.dispatch import apply
 from autoflow.autograd.modes import no_grad
-from autoflow.core import dtypes
 from autoflow.core.op import composite
 from autoflow.core.spec import Spec
 from autoflow.core.tensor import Tensor
@@ -14,19 +13,13 @@ from autoflow.ops.creation import positions
 from autoflow.ops.logic import require
 
 
-def _checked(op: str, labels: Tensor, count: int) -> Tensor:
-    if labels.dtype.kind != dtypes.Kind.INTEGER:
-        raise RuntimeError(f"{op}: the indices are {labels.dtype}: convert them with long()")
-    return checks.within(labels, 0, count, IndexError, f"{op}: {{value}} is out of range: use 0 to {{high}} - 1")
-
-
 def _tally(labels: Tensor, count: int) -> Tensor:
     """How often each of `count` labels occurs in a checked vector."""
-    return gathering.put(labels.new_zeros(count), labels, labels.new_ones(labels.shape), 0, adds=True)
+    return gathering.added(labels.new_ones(labels.shape), labels, 0, (count,))
 
 
 def _rows(indices: Tensor, weight: Tensor | Spec) -> Tensor:
-    return _checked("embedding", indices, weight.shape[0]).reshape(indices.numel())
+    return checks.indices("embedding", indices, weight.shape[0], IndexError).reshape(indices.numel())
 
 
 def _embedding_gradient(
@@ -38,7 +31,7 @@ def _embedding_gradient(
         g = where(rows[:, None] == padding, 0.0, g)
     if by_frequency:
         g = g / gathering.take(_tally(rows, count), rows, 0)[:, None]
-    return gathering.put(gathering.zeros_view(g, weight_spec.shape), rows, g, 0, adds=True)
+    return gathering.added(g, rows, 0, weight_spec.shape)
 
 
 @composite((None, _embedding_gradient))
@@ -63,9 +56,9 @@ def embedding(
     """
     if sparse:
         raise NotImplementedError("embedding: there are no sparse gradients: use sparse=False")
-    if weight.ndim != 2:
+    if weight._spec.ndim != 2:
         raise RuntimeError(f"embedding: the weight is {tuple(weight.shape)}: give one row for each index")
-    padding = padding_row(padding_idx, weight.shape[0])
+    padding = None if padding_idx is None else padding_row(padding_idx, weight.shape[0])
     if max_norm is not None:
         with no_grad():
             rows = embedding(input, weight)
@@ -82,7 +75,7 @@ def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> t
         raise ValueError(f"embedding_bag: got {tuple(input.shape)}: give rows of indices, or a vector with offsets")
     ordered = (offsets[:1] == 0).all() & (offsets[1:] >= offsets[:-1]).all()
     require(ordered, ValueError, "embedding_bag: the offsets must start at 0 and never fall")
-    starts = _checked("embedding_bag", offsets, input.shape[0] + 1)
+    starts = checks.indices("embedding_bag", offsets, input.shape[0] + 1, IndexError)
     marks = _tally(starts, input.shape[0] + 1)
     return (marks.cumsum(0)[:-1] - 1).clamp(min=0), offsets.shape[0] - include_last_offset
 
@@ -114,7 +107,7 @@ def embedding_bag(
 
 @composite(differentiable=False)
 def _one_hot(labels: Tensor, *, classes: int) -> Tensor:
-    return (_checked("one_hot", labels, classes).unsqueeze(-1) == positions(classes)).long()
+    return (checks.indices("one_hot", labels, classes, IndexError).unsqueeze(-1) == positions(classes)).long()
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:

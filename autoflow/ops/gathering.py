@@ -18,7 +18,7 @@ from autoflow.core.tensor import Tensor
 from autoflow.ops.arithmetic import where
 from autoflow.ops.creation import positions
 
-_SAME_SIZE = {1: dtypes.uint8, 2: dtypes.int16, 4: dtypes.float32, 8: dtypes.float64}
+SAME_SIZE = {1: dtypes.uint8, 2: dtypes.int16, 4: dtypes.float32, 8: dtypes.float64}
 """Moving elements needs only their size, so these kernels serve every dtype."""
 _SPAN = 64
 
@@ -45,7 +45,7 @@ def _lower_take(builder: ir.Builder, out: View, x: View, indices: View, *, axis:
     x = x if _around(x, axis) else builder.dense(x)
     items, inner = math.prod(out.shape[: axis + 1]), math.prod(out.shape[axis + 1 :])
     arguments: tuple[ir.Argument, ...] = (x, builder.dense(indices), indices.numel, inner, *(_around(x, axis) or ()))
-    builder.launch("indexing.take", _SAME_SIZE[x.dtype.itemsize], items, items * (2 + inner / 4), [out], *arguments)
+    builder.launch("indexing.take", SAME_SIZE[x.dtype.itemsize], items, items * (2 + inner / 4), [out], *arguments)
 
 
 def _lower_put_into(builder: ir.Builder, x: View, indices: View, values: View, *, axis: int, adds: bool) -> None:
@@ -58,7 +58,7 @@ def _lower_put_into(builder: ir.Builder, x: View, indices: View, values: View, *
     inner = math.prod(x.shape[axis + 1 :])
     items = math.prod(x.shape[:axis]) * -(-inner // _SPAN) if values.numel else 0
     arguments = (builder.dense(values, dtype=dtype), builder.dense(indices), indices.numel, inner, _SPAN, adds)
-    kernel_dtype = dtype if adds else _SAME_SIZE[dtype.itemsize]
+    kernel_dtype = dtype if adds else SAME_SIZE[dtype.itemsize]
     builder.launch(
         "indexing.put", kernel_dtype, items, values.numel / 2, [target], *arguments, *(_around(target, axis) or ())
     )
@@ -124,7 +124,7 @@ _take = Op(
     "take",
     _infer_take,
     _lower_take,
-    (lambda g, indices, x_spec, axis: put(zeros_view(g, x_spec.shape), indices, g, axis, adds=True), None),
+    (lambda g, indices, x_spec, axis: added(g, indices, axis, x_spec.shape), None),
     batch=_batch_take,
 )
 _put = Op("put", _infer_put, _lower_put, (_target_gradient, None, _values_gradient), batch=_batch_put)
@@ -143,6 +143,11 @@ def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
 def put(x: Tensor, indices: Tensor, values: Tensor, axis: int, *, adds: bool = False) -> Tensor:
     """`x` with `values`, shaped and typed as `take` would give them, at checked indices. The last write wins."""
     return apply(_put, (x, indices, values), (axis, adds))
+
+
+def added(values: Tensor, indices: Tensor, axis: int, shape: Sequence[int]) -> Tensor:
+    """Zeros of a shape, with `values` added at checked indices: the transpose of `take`."""
+    return put(zeros_view(values, shape), indices, values, axis, adds=True)
 
 
 def put_into(x: Tensor, indices: Tensor, values: Tensor, axis: int, *, adds: bool = False) -> None:

@@ -13,17 +13,15 @@ from autoflow.autograd.dispatch import apply, as_operand
 from autoflow.core import arrays, dtypes, sizes
 from autoflow.core.op import composite
 from autoflow.core.sizes import Shape, Unknown, axis_of, derived, replaced
-from autoflow.core.spec import Spec
+from autoflow.core.spec import NUMBERS, Spec
 from autoflow.core.state import local
 from autoflow.core.tensor import Proxy, Tensor
 from autoflow.ops import checks, creation, gathering, views
 from autoflow.ops.arithmetic import masked_fill, where
 from autoflow.ops.joining import unbind
-from autoflow.ops.writing import _is_plain, in_place, write
+from autoflow.ops.writing import in_place, is_plain, write
 
 _BASIC_PARTS = frozenset([int, slice, type(None), type(Ellipsis), Unknown])
-_PLAIN_BOUNDS = frozenset([int, type(None)])
-_WHOLE = slice(None)
 
 
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
@@ -85,24 +83,28 @@ def _as_part(part: Any) -> Any:
     """One part of a subscript as None, an ellipsis, a slice, an integer or a tensor."""
     if type(part) in _BASIC_PARTS:
         return part
-    if isinstance(part, (list, tuple, range)) and not len(part):
-        return creation.zeros(0, dtype=dtypes.int64)
-    if isinstance(part, (bool, np.bool_, list, tuple, range, np.ndarray)):
-        part = creation.tensor(part)
-    if isinstance(part, Tensor) and part.dtype.kind <= dtypes.Kind.INTEGER:
-        if part.dtype is dtypes.uint8:
-            return part.bool()
-        # A 0-d integer makes a view, as the integer would, unless its value is yet to be computed.
-        is_integer = not part.ndim and part.dtype is not dtypes.bool and not isinstance(part, Proxy)
-        return part.item() if is_integer else part
-    if isinstance(part, int | np.integer):
-        return int(part)
-    kind = part.dtype if isinstance(part, Tensor) else type(part).__name__
-    raise IndexError(f"index: cannot index with {kind}: use integers, slices, None, ... or integer or boolean tensors")
+    if not isinstance(part, Tensor):
+        if isinstance(part, (int, np.integer)) and not isinstance(part, bool):
+            return int(part)
+        if not isinstance(part, (bool, np.bool_, list, tuple, range, np.ndarray)):
+            raise _refusal(type(part).__name__)
+        is_empty = isinstance(part, (list, tuple, range)) and not part
+        part = creation.tensor(part, dtypes.int64 if is_empty else None)
+    dtype = part._spec.dtype
+    if dtype.kind > dtypes.Kind.INTEGER:
+        raise _refusal(dtype)
+    if dtype is dtypes.uint8:
+        return part.bool()
+    # A 0-d integer makes a view, as the integer would, unless its value is yet to be computed.
+    return part if part._spec.ndim or dtype is dtypes.bool or isinstance(part, Proxy) else part.item()
+
+
+def _refusal(kind: object) -> IndexError:
+    return IndexError(f"index: cannot index with {kind}: use integers, slices, None, ... or integer or boolean tensors")
 
 
 def _is_mask(part: Any) -> bool:
-    return isinstance(part, Tensor) and part.dtype is dtypes.bool
+    return isinstance(part, Tensor) and part._spec.dtype is dtypes.bool
 
 
 def _slice_start(start: int, size: int) -> int:
@@ -114,38 +116,47 @@ def _slice_length(start: int | None, stop: int | None, step: int | None, size: i
 
 
 def _sliced(x: Tensor, axis: int, part: slice) -> Tensor:
-    size, start, stop = x._spec.shape[axis], part.start, part.stop
-    if part.step is None and type(size) is int and type(start) in _PLAIN_BOUNDS and type(stop) in _PLAIN_BOUNDS:
+    if part.start is part.stop is part.step is None:
+        return x
+    size = x._spec.shape[axis]
+    if part.step is None and type(size) is int and Unknown is not type(part.start) and Unknown is not type(part.stop):
         first, end, _ = part.indices(size)  # the usual slice, in a quarter of the time of the general one
-        return x if part == _WHOLE else views.sliced(x, axis, first, max(end - first, 0))
+        return views.sliced(x, axis, first, end - first if end > first else 0)
     start, stop, step = (None if n is None else sizes.as_size(n) for n in (part.start, part.stop, part.step))
     if step is not None and step < 1:
         raise ValueError(f"index: a slice's step must be positive, got {step}: use flip() to reverse")
-    if start is None and stop is None and step is None:
-        return x
-    first = 0 if start is None else derived(_slice_start, start, x.shape[axis])
-    return views.sliced(x, axis, first, derived(_slice_length, start, stop, step, x.shape[axis]), step or 1)
+    first = 0 if start is None else derived(_slice_start, start, size)
+    return views.sliced(x, axis, first, derived(_slice_length, start, stop, step, size), step or 1)
 
 
-def _has_several_parts(subscript: Any) -> bool:
-    """A tuple has. As in PyTorch, so has a short list that holds more than plain numbers."""
-    if type(subscript) is list and len(subscript) < sizes.MOST_DIMENSIONS:
-        return not all(map(np.isscalar, subscript))
-    return isinstance(subscript, tuple)
+def _parts(subscript: Any) -> Sequence[Any]:
+    """A tuple has several. As in PyTorch, so has a short list that holds more than plain numbers."""
+    if isinstance(subscript, tuple):
+        return subscript if _BASIC_PARTS.issuperset(map(type, subscript)) else [*map(_as_part, subscript)]
+    if type(subscript) is list and len(subscript) < sizes.MOST_DIMENSIONS and not all(map(np.isscalar, subscript)):
+        return [*map(_as_part, subscript)]
+    return (_as_part(subscript),)
 
 
-def _basic(x: Tensor, subscript: Any) -> tuple[Tensor, dict[int, Tensor]]:
-    """The view that a subscript's integers and slices make, and its index tensors and masks by axis of that view."""
-    parts = list(map(_as_part, subscript)) if _has_several_parts(subscript) else [_as_part(subscript)]
+def _skipped(x: Tensor, parts: Sequence[Any]) -> int:
+    """How many dimensions the parts of a subscript leave to an ellipsis."""
     skipped, ellipses = x._spec.ndim, 0
     for part in parts:
         if part is Ellipsis:
             ellipses += 1
         elif part is not None:
-            skipped -= part.ndim if _is_mask(part) else 1
+            skipped -= 1 if type(part) in _BASIC_PARTS or not _is_mask(part) else part.ndim
     if skipped < 0 or ellipses > 1:
         raise IndexError(f"index: too many indices for {tuple(x.shape)}: give one per dimension at most, and one ...")
-    axis, advanced = 0, {}
+    return skipped
+
+
+def _basic(x: Tensor, subscript: Any) -> tuple[Tensor, dict[int, Tensor]]:
+    """The view that a subscript's integers and slices make, and its index tensors and masks by axis of that view."""
+    if type(subscript) is int:
+        return views.selected(x, 0, subscript), {}
+    parts = _parts(subscript)
+    axis, skipped, advanced = 0, _skipped(x, parts), {}
     for part in parts:
         if type(part) is slice:
             x, axis = _sliced(x, axis, part), axis + 1
@@ -154,8 +165,8 @@ def _basic(x: Tensor, subscript: Any) -> tuple[Tensor, dict[int, Tensor]]:
         elif part is Ellipsis:
             axis += skipped
         elif not isinstance(part, Tensor):
-            x = views.select(x, axis, part)
-        elif _is_mask(part):
+            x = views.selected(x, axis, part)
+        elif part._spec.dtype is dtypes.bool:
             x, mask = (x, part) if part.ndim else (views.unsqueeze(x, axis), part.reshape(1))
             if sizes.differ(mask.shape, covered := x.shape[axis : axis + mask.ndim]):
                 raise IndexError(f"index: a mask of {tuple(mask.shape)} does not match the {covered} that it covers")
@@ -182,17 +193,19 @@ def _get(self: Tensor, subscript: Any) -> Tensor:
     x, advanced = _basic(self, subscript)
     if not advanced:
         return views.reshape(x, x.shape) if x is self else x
-    (axis, mask), *others = advanced.items()
-    if _is_mask(mask) and not others:
-        chosen = arrays.copy_of(np.flatnonzero(arrays.peek(mask)), dtypes.int64)
-        return gathering.take(views.flatten(x, axis, axis + mask.ndim - 1), chosen, axis)
+    if len(advanced) == 1:
+        axis, index = advanced.popitem()
+        if index._spec.dtype is not dtypes.bool:
+            return apply(_index, (x, index), (axis,))
+        chosen = arrays.copy_of(np.flatnonzero(arrays.peek(index)), dtypes.int64)
+        return gathering.take(views.flatten(x, axis, axis + index.ndim - 1), chosen, axis)
     x, selection = _selection(x, advanced)
     return apply(_index, (x, *selection.indices), (selection.axis,))
 
 
 def _fitted(source: Tensor, rank: int) -> Tensor:
     """A value to assign, without the leading sizes of 1 that broadcasting would not allow."""
-    while source.ndim > rank and source.shape[0] == 1:
+    while source._spec.ndim > rank and source.shape[0] == 1:
         source = source.squeeze(0)
     return source
 
@@ -220,6 +233,9 @@ def _index_into(x: Tensor, source: Tensor, *indices: Tensor, axis: int, adds: bo
 def assign(x: Tensor, subscript: Any, value: Any, *, adds: bool = False) -> None:
     """`x[subscript] = value`, or with `adds` a `+=` in which repeated indices all count."""
     x, advanced = _basic(x, subscript)
+    if not advanced and not adds and type(value) in NUMBERS:
+        write(x, value, "index")
+        return
     source = creation.tensor(value, x.dtype) if isinstance(value, (list, tuple)) else as_operand(value, "index")
     if not advanced:
         source = _fitted(source, x.ndim)
@@ -231,7 +247,7 @@ def assign(x: Tensor, subscript: Any, value: Any, *, adds: bool = False) -> None
         write(x, masked_fill(x, mask.clone(), _fitted(source, 0)), "index", replaces=False)
         return
     x, selection = _selection(x, advanced)
-    if _is_plain(x, (source, *selection.indices), local.state.grad_enabled):
+    if is_plain(x, (source, *selection.indices), local.state.grad_enabled):
         apply(_index_into, (x, source, *selection.indices), (selection.axis, adds))
     else:
         write(x, selection.put(x, _spread_over(source, x, selection), adds=adds), "index", replaces=False)
@@ -242,18 +258,25 @@ def _iterate(self: Tensor) -> Iterator[Tensor]:
         raise TypeError("iter: a 0-d tensor has no elements to go through: use item() for its value")
     if self._node is not None:
         return iter(unbind(self))
-    return (views.select(self, 0, index) for index in range(operator.index(self.shape[0])))
+    return (views.selected(self, 0, index) for index in range(operator.index(self.shape[0])))
+
+
+def _chosen(x: Tensor | Spec, index: Tensor, axis: int) -> Tensor:
+    if index.ndim > 1 or index.dtype.kind != dtypes.Kind.INTEGER:
+        raise IndexError(f"index_select: expected a vector of integers as the index, got a {index._spec}")
+    if not x.ndim:
+        raise IndexError("index_select: a 0-d tensor has no dimension to select along: reshape(1) it first")
+    return checks.indices("index_select", index.reshape(-1), x.shape[axis], IndexError)
+
+
+@composite((lambda g, x_spec, index, axis: gathering.added(g, _chosen(x_spec, index, axis), axis, x_spec.shape), None))
+def _index_select(x: Tensor, index: Tensor, *, axis: int) -> Tensor:
+    return gathering.take(x, _chosen(x, index, axis), axis)
 
 
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices at a vector of indices along a dimension."""
-    if index.ndim > 1 or index.dtype.kind != dtypes.Kind.INTEGER:
-        raise IndexError(f"index_select: expected a vector of integers as the index, got a {index._spec}")
-    axis, message = (
-        axis_of("index_select", dim, input.ndim),
-        "index_select: {value} is out of range: use 0 to {high} - 1",
-    )
-    return gathering.take(input, checks.within(index.reshape(-1), 0, input.size(axis), IndexError, message), axis)
+    return apply(_index_select, (input, index), (axis_of("index_select", dim, input._spec.ndim),))
 
 
 def index_put_(self: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:

@@ -145,9 +145,7 @@ def _members() -> dict[str, Any]:
         "__invert__": logic.bitwise_not,
         "__contains__": lambda self, value: bool((self == value).any()),
         "where": _where,
-        "T": property(
-            lambda self: self.permute(*reversed(range(self.ndim))), doc="A view with the dimensions reversed."
-        ),
+        "T": property(views.reversed_dimensions),
         "mT": property(lambda self: self.transpose(-2, -1), doc="A view with the last two dimensions exchanged."),
     }
     for module in _WITH_MEMBERS:

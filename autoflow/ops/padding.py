@@ -3,59 +3,105 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from autoflow.autograd.dispatch import apply
 from autoflow.core.op import composite
 from autoflow.core.sizes import Shape, as_shape, derived, differ, known, replaced
-from autoflow.core.tensor import Tensor
+from autoflow.core.spec import Spec
+from autoflow.core.tensor import Proxy, Tensor
 from autoflow.ops import gathering
 from autoflow.ops.arithmetic import where
 from autoflow.ops.convolution import Padding, Sizes, per_dimension
-from autoflow.ops.creation import positions
+from autoflow.ops.creation import filled_like, positions
 from autoflow.ops.pooling import Window, window_count
+from autoflow.ops.remembering import remembered
 from autoflow.ops.views import sliced, spread
-from autoflow.ops.windows import along, read_at
+from autoflow.ops.windows import added_at, read_at
+from autoflow.ops.writing import write
 
 PADDING_MODES = ("constant", "reflect", "replicate", "circular")
 
 
-def _filled(x: Tensor, axis: int, before: int, after: int, value: Tensor | None) -> Tensor:
-    start, cut = derived(max, before, 0), derived(max, -1 * before, 0)
-    size, total = derived(max, x.shape[axis] - cut + derived(min, after, 0), 0), x.shape[axis] + before + after
-    padded = spread(sliced(x, axis, cut, size), axis, start, 1, total)
-    if value is None:
-        return padded
-    places = along(positions(total), axis, x.ndim)
-    return where((places >= start) & (places < start + size), padded, value.to(x.dtype))
+def _changed(rank: int, sides: Padding) -> Iterator[tuple[int, int, int]]:
+    """Each axis that is padded or cut, and by how much before and after."""
+    for axis, (before, after) in enumerate(sides, rank - len(sides)):
+        if not before == after == 0:
+            yield axis, before, after
 
 
-def _continued(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
-    size, cut = x.shape[axis], derived(max, -1 * before, 0)
+def _cut(x: Tensor, sides: Padding) -> Tensor:
+    """The view that the negative amounts leave."""
+    for axis, before, after in _changed(x.ndim, sides):
+        start = derived(max, -1 * before, 0)
+        length = x.shape[axis] - start + derived(min, after, 0)
+        if known(length) and length < 0:
+            raise RuntimeError(f"pad: {before} and {after} cut more than all of dimension {axis} of {tuple(x.shape)}")
+        x = x if length == x.shape[axis] else sliced(x, axis, start, length)
+    return x
+
+
+def _framed(x: Tensor, value: Tensor | None, sides: Padding) -> Tensor:
+    margins = [
+        (axis, derived(max, before, 0), derived(max, after, 0)) for axis, before, after in _changed(x.ndim, sides)
+    ]
+    x = _cut(x, sides)
+
+    def among_zeros(inside: Tensor) -> Tensor:
+        for axis, before, after in margins:
+            inside = spread(inside, axis, before, 1, inside.shape[axis] + before + after)
+        return inside
+
+    if isinstance(x, Proxy):  # these ops can be exported, where a write could only be imitated
+        padded = among_zeros(x)
+        return padded if value is None else where(among_zeros(x.new_ones(x.shape)) != 0, padded, value.to(x.dtype))
+    shape = list(x.shape)
+    for axis, before, after in margins:
+        shape[axis] += before + after
+    inside = whole = filled_like(x, tuple(shape), 0.0 if value is None else value)
+    for axis, before, _ in margins:
+        inside = sliced(inside, axis, before, x.shape[axis])
+    write(inside, x)
+    return whole
+
+
+def _sources(shape: Shape, axis: int, before: int, after: int, mode: str) -> Tensor:
+    """The position that each of the result's comes from. One that lies outside stands for the nearest edge."""
+    size, cut = shape[axis], derived(max, -1 * before, 0)
     period = size - cut + derived(min, after, 0)  # what is cut off does not come round again
     most = {"reflect": size - 1, "circular": period}.get(mode, math.inf)
-    if known(size, before, after) and (not size or max(before, after) > most):
-        raise RuntimeError(f"pad: dimension {axis} of {tuple(x.shape)} is too short to {mode} by {before} and {after}")
+    if known(size, before, after) and (not size or max(before, after) > most or size + before + after < 0):
+        raise RuntimeError(f"pad: dimension {axis} of {tuple(shape)} is too short to {mode} by {before} and {after}")
     places = positions(size + before + after) - before
     if mode == "reflect":
-        places = (size - 1) - (places.abs() - (size - 1)).abs()
-    elif mode == "circular":
-        places = (places - cut) % period + cut
-    return read_at(x, axis, places)
+        return (size - 1) - (places.abs() - (size - 1)).abs()
+    return (places - cut) % period + cut if mode == "circular" else places
 
 
-@composite()
+def _pad_gradient(g: Tensor, x_spec: Spec, sides: Padding, mode: str) -> Tensor:
+    if mode == "constant":
+        opposite = tuple((-1 * before, -1 * after) for before, after in sides)
+        only_adds = all(known(amount) and amount >= 0 for pair in sides for amount in pair)
+        return _cut(g, opposite) if only_adds else apply(_pad, (g, None), (opposite, mode))
+    for axis, before, after in reversed(list(_changed(g.ndim, sides))):
+        g = added_at(g, axis, _sources(x_spec.shape, axis, before, after, mode), x_spec.shape[axis])
+    return g
+
+
+@composite((_pad_gradient, None))
 def _pad(x: Tensor, value: Tensor | None, *, sides: Padding, mode: str) -> Tensor:
-    for axis, (before, after) in enumerate(sides, x.ndim - len(sides)):
-        if known(total := x.shape[axis] + before + after) and total < 0:
-            raise RuntimeError(f"pad: {before} and {after} cut more than all of dimension {axis} of {tuple(x.shape)}")
-        if not before == after == 0:
-            x = (
-                _filled(x, axis, before, after, value)
-                if mode == "constant"
-                else _continued(x, axis, before, after, mode)
-            )
+    if mode == "constant":
+        return _framed(x, value, sides)
+    for axis, before, after in _changed(x.ndim, sides):
+        x = read_at(x, axis, _sources(x.shape, axis, before, after, mode))
     return x
+
+
+@remembered
+def _sides(x: Spec, *amounts: int) -> Padding:
+    if len(amounts) % 2 or len(amounts) > 2 * x.ndim:
+        raise RuntimeError(f"pad: got {amounts} for {tuple(x.shape)}: give two numbers for each padded dimension")
+    return tuple(zip(amounts[-2::-2], amounts[::-2], strict=True))
 
 
 def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
@@ -64,14 +110,11 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
     The modes: "constant" fills with `value`, "reflect" mirrors about the edge, "replicate" repeats the edge,
     and "circular" wraps around.
     """
-    amounts = as_shape(pad)
-    if len(amounts) % 2 or len(amounts) > 2 * input.ndim:
-        raise RuntimeError(f"pad: got {amounts} for {tuple(input.shape)}: give two numbers for each padded dimension")
     if mode not in PADDING_MODES or (value and mode != "constant"):
         raise RuntimeError(
             f"pad: got mode={mode!r} and value={value}: use one of {PADDING_MODES}; only the first fills"
         )
-    return apply(_pad, (input, value or None), (tuple(zip(amounts[-2::-2], amounts[::-2], strict=True)), mode))
+    return apply(_pad, (input, value or None), (_sides(input._spec, *as_shape(pad)), mode))
 
 
 def _block_pixels(op: str, image: Shape, window: Window) -> tuple[Tensor, Shape]:
@@ -88,7 +131,7 @@ def _block_pixels(op: str, image: Shape, window: Window) -> tuple[Tensor, Shape]
     return pixels.reshape(math.prod(window.size), math.prod(counts)), padded
 
 
-@composite()
+@composite(lambda g, x_spec, window: apply(_fold, (g,), (tuple(x_spec.shape[-2:]), window)))
 def _unfold(x: Tensor, *, window: Window) -> Tensor:
     if x.ndim not in (3, 4):
         raise RuntimeError(f"unfold: got {tuple(x.shape)}: expected (N, C, H, W) or (C, H, W)")
@@ -102,15 +145,15 @@ def unfold(input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Size
     return apply(_unfold, (input,), (Window.of("unfold", 2, kernel_size, stride, padding, dilation),))
 
 
-@composite()
+@composite(lambda g, window: apply(_unfold, (g,), (window,)))
 def _fold(x: Tensor, *, image: Shape, window: Window) -> Tensor:
     pixels, padded = _block_pixels("fold", image, window)
     taps, blocks = pixels.shape
     if x.ndim not in (2, 3) or x.shape[-2] % taps != 0 or differ(x.shape[-1:], (blocks,)):
         raise RuntimeError(f"fold: got {tuple(x.shape)}: expected (N, C * {taps}, {blocks}), with or without N")
     values = x.reshape(*x.shape[:-2], x.shape[-2] // taps, taps * blocks)
-    blank = x.new_zeros(replaced(values.shape, x.ndim - 1, math.prod(padded)))
-    sums = gathering.put(blank, pixels.reshape(-1), values, x.ndim - 1, adds=True).unflatten(-1, padded)
+    shape = replaced(values.shape, x.ndim - 1, math.prod(padded))
+    sums = gathering.added(values, pixels.reshape(-1), x.ndim - 1, shape).unflatten(-1, padded)
     down, across = window.padding
     return pad(sums, (-across, -across, -down, -down))
 

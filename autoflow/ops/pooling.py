@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from autoflow.autograd.dispatch import apply
@@ -13,7 +14,7 @@ from autoflow.core import dtypes, ir
 from autoflow.core.dtypes import DType
 from autoflow.core.ir import View
 from autoflow.core.op import Op, composite
-from autoflow.core.sizes import Shape, derived, differ, known, replaced
+from autoflow.core.sizes import Shape, as_size, derived, differ, known, replaced
 from autoflow.core.spec import Spec, channels_last, dense
 from autoflow.core.tensor import Tensor
 from autoflow.ops.arithmetic import where
@@ -21,11 +22,14 @@ from autoflow.ops.batching import along_first_axis
 from autoflow.ops.checks import require_floating
 from autoflow.ops.convolution import Sizes, per_dimension
 from autoflow.ops.creation import positions
+from autoflow.ops.remembering import remembered
 from autoflow.ops.transposed import least_size
 from autoflow.ops.views import sliced, spread
 from autoflow.ops.windows import along, read_at, repeated, require_pixels, window_sums
 
 _ORDER = channels_last(4)
+_FEW_TAPS = 9
+"""Up to so many are added as strided views in one loop, which is quicker than a reduction over so few."""
 
 OutputSize = int | Sequence[int | None]
 """None keeps a dimension's size."""
@@ -58,19 +62,24 @@ def _compared_as(dtype: DType) -> DType:
     return dtypes.computed_as(dtype) if dtype.is_floating_point else dtypes.float64
 
 
-def _launch(
-    builder: ir.Builder, kernel: str, out: View, others: list[View], *inputs: View, window: Window, image: Shape
-) -> None:
-    """Run a pooling kernel that fills `out` and `others`, one row of `out` per item."""
+@contextlib.contextmanager
+def _as_compared(builder: ir.Builder, out: View) -> Iterator[View]:
+    """Where a kernel should leave the values of `out`."""
     dtype = _compared_as(out.dtype)
     result = out if dtype is out.dtype else builder.temporary(out.shape, dtype, _ORDER)
-    views = [builder.dense(view, _ORDER, dtype) for view in inputs]
-    pooled = [*others, *views][0]
-    sizes = (*image[2:], image[1], *pooled.shape[2:], *itertools.chain(*window))
-    time = pooled.numel * window.size[0] * window.size[1] / 4
-    builder.launch(kernel, dtype, out.shape[0] * out.shape[2], time, [result, *others], *views, *sizes)
+    yield result
     if result is not out:
         builder.copy(out, result)
+
+
+def _launch(
+    builder: ir.Builder, kernel: str, rows: int, written: list[View], read: list[View], image: Shape, *window: Shape
+) -> None:
+    """Run a pooling kernel on so many rows of each image."""
+    dtype, pooled = written[0].dtype, [*written, *read][1]
+    arguments = (*(builder.dense(view, _ORDER, dtype) for view in read), *image[2:], image[1], *pooled.shape[2:])
+    time = pooled.numel * math.prod(window[0]) / 4
+    builder.launch(f"pooling.{kernel}", dtype, image[0] * rows, time, written, *arguments, *itertools.chain(*window))
 
 
 def _infer_max_pool(x: Spec, *, window: Window, counts: Shape) -> tuple[Spec, Spec]:
@@ -81,7 +90,8 @@ def _infer_max_pool(x: Spec, *, window: Window, counts: Shape) -> tuple[Spec, Sp
 
 
 def _lower_max_pool(builder: ir.Builder, out: View, taps: View, x: View, *, window: Window, counts: Shape) -> None:
-    _launch(builder, "pooling.max_pool", out, [taps], x, window=window, image=x.shape)
+    with _as_compared(builder, out) as result:
+        _launch(builder, "max_pool", counts[0], [result, taps], [x], x.shape, *window)
 
 
 def _infer_unpool(values: Spec, taps: Spec, *, window: Window, shape: Shape) -> Spec:
@@ -89,7 +99,15 @@ def _infer_unpool(values: Spec, taps: Spec, *, window: Window, shape: Shape) -> 
 
 
 def _lower_unpool(builder: ir.Builder, x: View, values: View, taps: View, *, window: Window, shape: Shape) -> None:
-    _launch(builder, "pooling.max_unpool", x, [], values, taps, window=window, image=shape)
+    counts = taps.shape[2:]
+    height, width = map(operator.mul, counts, window.size)
+    with _as_compared(builder, x) as result:
+        if window.dilation == (1, 1) and _is_tiling(window, counts, height > shape[2] or width > shape[3]):
+            builder.copy(result.sliced(2, height, shape[2] - height), 0)
+            builder.copy(result.sliced(3, width, shape[3] - width), 0)
+            _launch(builder, "max_unpool_tiles", counts[0], [result], [values, taps], shape, window.size)
+        else:
+            _launch(builder, "max_unpool", shape[2], [result], [values, taps], shape, *window)
 
 
 def _at_taps(g: Tensor, taps: Tensor, window: Window) -> Tensor:
@@ -122,18 +140,20 @@ def max_pool(x: Tensor, window: Window, counts: Shape) -> tuple[Tensor, Tensor]:
     return apply(_max_pool, (x,), (window, counts))
 
 
+@remembered
 def _window(
-    rank: int, op: str, input: Tensor, kernel_size: Sizes, stride: Sizes | None, padding: Sizes, dilation: Sizes,
+    op: str, rank: int, x: Spec, kernel_size: Sizes, stride: Sizes | None, padding: Sizes, dilation: Sizes,
     ceil_mode: bool,
 ) -> tuple[Window, Shape]:  # fmt: skip
     """The checked window, and how many fit along each pooled dimension."""
-    require_pixels(op, input, rank)
+    op = f"{op}{rank}d"
+    require_pixels(op, x, rank)
     window = Window.of(op, rank, kernel_size, stride or kernel_size, padding, dilation)
-    counts = tuple(derived(window_count, *sizes, ceil_mode) for sizes in zip(input.shape[-rank:], *window, strict=True))
+    counts = tuple(derived(window_count, *sizes, ceil_mode) for sizes in zip(x.shape[-rank:], *window, strict=True))
     if any(2 * pad > size for pad, size in zip(window.padding, window.size, strict=True)):
         raise RuntimeError(f"{op}: got padding {padding} for a window of {window.size}: pad by half a window at most")
     if any(known(count) and count < 1 for count in counts):
-        raise RuntimeError(f"{op}: a window of {window.size} does not fit {tuple(input.shape)}: pad it more")
+        raise RuntimeError(f"{op}: a window of {window.size} does not fit {tuple(x.shape)}: pad it more")
     return window, counts
 
 
@@ -151,7 +171,7 @@ def _max_pool_plane(x: Tensor, window: Window, counts: Shape, with_indices: bool
 def _max_pool_lines(x: Tensor, window: Window, counts: Shape, with_indices: bool) -> Any:
     """Pool (N, C, L, ...) along L, by the first dimension of `window`."""
     plane = x.reshape(*x.shape[:3], width := math.prod(x.shape[3:]))
-    flat = Window(*((part[0], rest) for part, rest in zip(window, (1, 1, 0, 1), strict=True)))
+    flat = Window((window.size[0], 1), (window.stride[0], 1), (window.padding[0], 0), (window.dilation[0], 1))
     values, indices = _max_pool_plane(plane, flat, (counts[0], width), with_indices)
     shape = replaced(x.shape, 2, counts[0])
     return values.reshape(shape), (indices // width).reshape(shape) if with_indices else None
@@ -171,8 +191,8 @@ def _max_pool_volume(x: Tensor, window: Window, counts: Shape, with_indices: boo
 
 
 def _maximum(rank: int, input: Tensor, return_indices: bool, *settings: Any) -> Any:
-    window, counts = _window(rank, f"max_pool{rank}d", input, *settings)
-    pool, batched = (_max_pool_lines, _max_pool_plane, _max_pool_volume)[rank - 1], input.ndim == rank + 2
+    window, counts = _window("max_pool", rank, input._spec, *settings)
+    pool, batched = (_max_pool_lines, _max_pool_plane, _max_pool_volume)[rank - 1], input._spec.ndim == rank + 2
     results = pool(input if batched else input[None], window, counts, return_indices)
     if not batched:
         results = tuple(part if part is None else part[0] for part in results)
@@ -206,6 +226,11 @@ def max_pool3d(
 def _tile_sums(x: Tensor, counts: Shape, taps: Shape) -> Tensor:
     """The sums of windows that lie side by side from the start of the last dimensions."""
     first = x.ndim - len(counts)
+    if known(*taps) and math.prod(taps) <= _FEW_TAPS:
+        parts = [x]
+        for axis, (count, size) in enumerate(zip(counts, taps, strict=True), first):
+            parts = [sliced(part, axis, tap, count, size) for part in parts for tap in range(size)]
+        return sum(parts[1:], parts[0])
     for axis, (count, size) in enumerate(zip(counts, taps, strict=True), first):
         x = x if x.shape[axis] == count * size else sliced(x, axis, 0, count * size)
     tiles = x.reshape(*x.shape[:first], *itertools.chain(*zip(counts, taps, strict=True)))
@@ -275,10 +300,9 @@ def _average(
     rank: int, input: Tensor, kernel_size: Sizes, stride: Sizes | None, padding: Sizes, ceil_mode: bool,
     count_include_pad: bool, divisor: int | None = None,
 ) -> Tensor:  # fmt: skip
-    op = f"avg_pool{rank}d"
     if divisor == 0:
-        raise RuntimeError(f"{op}: divisor_override is 0: give another number, or None")
-    window, counts = _window(rank, op, input, kernel_size, stride, padding, 1, ceil_mode)
+        raise RuntimeError(f"avg_pool{rank}d: divisor_override is 0: give another number, or None")
+    window, counts = _window("avg_pool", rank, input._spec, kernel_size, stride, padding, 1, ceil_mode)
     return apply(_avg_pool, (input,), (window, counts, bool(ceil_mode), bool(count_include_pad), divisor))
 
 
@@ -321,16 +345,18 @@ def _adaptive_avg_pool(x: Tensor, *, counts: Shape) -> Tensor:
     return total.to(x.dtype)
 
 
-def _adaptive_counts(rank: int, op: str, input: Tensor, output_size: OutputSize) -> Shape:
-    require_pixels(op, input, rank)
+@remembered
+def _adaptive_counts(op: str, rank: int, x: Spec, output_size: OutputSize) -> Shape:
+    op = f"{op}{rank}d"
+    require_pixels(op, x, rank)
     wanted = output_size if isinstance(output_size, Sequence) else [output_size] * rank
     if len(wanted) != rank or any(count is not None and known(count) and count < 1 for count in wanted):
         raise RuntimeError(f"{op}: got output_size={output_size}: give one size or {rank}, each at least 1")
-    return tuple(size if count is None else count for size, count in zip(input.shape[-rank:], wanted, strict=True))
+    return tuple(size if count is None else as_size(count) for size, count in zip(x.shape[-rank:], wanted, strict=True))
 
 
 def adaptive_average(rank: int, input: Tensor, output_size: OutputSize) -> Tensor:
-    counts = _adaptive_counts(rank, f"adaptive_avg_pool{rank}d", input, output_size)
+    counts = _adaptive_counts("adaptive_avg_pool", rank, input._spec, output_size)
     if counts == (1,) * rank:
         return input.mean(tuple(range(-rank, 0)), True)
     if all(size % count == 0 for size, count in zip(input.shape[-rank:], counts, strict=True)):
@@ -352,7 +378,7 @@ def _adaptive_max_pool(x: Tensor, *, counts: Shape, with_indices: bool) -> Any:
 
 
 def _adaptive_maximum(rank: int, input: Tensor, output_size: OutputSize, return_indices: bool) -> Any:
-    counts = _adaptive_counts(rank, f"adaptive_max_pool{rank}d", input, output_size)
+    counts = _adaptive_counts("adaptive_max_pool", rank, input._spec, output_size)
     if counts == (1,) * rank:
         values, indices = (part.unflatten(-1, counts) for part in input.flatten(-rank).max(-1, True))
         return (values, indices) if return_indices else values.clone()  # max() has saved its own for the gradient
@@ -395,7 +421,7 @@ def max_unpool2d(
 ) -> Tensor:  # fmt: skip
     """Zeros, with each value back at the position that `max_pool2d` gave for it."""
     op = "max_unpool2d"
-    require_pixels(op, input, 2)
+    require_pixels(op, input._spec, 2)
     if differ(input.shape, indices.shape):
         raise RuntimeError(f"{op}: got {tuple(input.shape)} with indices of {tuple(indices.shape)}: give one each")
     window = Window.of(op, 2, kernel_size, stride or kernel_size, padding, 1)

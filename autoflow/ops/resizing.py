@@ -4,24 +4,37 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from autoflow.autograd.dispatch import apply
 from autoflow.core import dtypes
 from autoflow.core.dtypes import DType
 from autoflow.core.op import composite
 from autoflow.core.sizes import Shape, as_size, derived, known
+from autoflow.core.spec import Spec
 from autoflow.core.tensor import Tensor
 from autoflow.ops.arithmetic import where
+from autoflow.ops.blending import blended, unblended
 from autoflow.ops.checks import require_floating
 from autoflow.ops.creation import positions
 from autoflow.ops.pooling import adaptive_average
-from autoflow.ops.windows import along, read_at, repeated
+from autoflow.ops.remembering import remembered
+from autoflow.ops.windows import read_at, repeated
 
 _SMOOTH_MODES = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 """With how many dimensions each resizes."""
 _BLOCKY_MODES = ("nearest", "nearest-exact", "area")
+_SMALL_IMAGE = 128
+"""Up to this sum of its sides, PyTorch makes a nearest image of once or twice the size without the scale factor."""
+
+
+class _Resizing(NamedTuple):
+    counts: Shape
+    factors: tuple[float | None, ...]
+    mode: str
+    align_corners: bool
+    antialias: bool
 
 
 def _step(size: int, count: int, factor: float | None, align_corners: bool) -> float:
@@ -31,9 +44,9 @@ def _step(size: int, count: int, factor: float | None, align_corners: bool) -> f
     return 1 / factor if factor else size / count
 
 
-def _nearest(x: Tensor, axis: int, count: int, step: float, mode: str) -> Tensor:
+def _nearest(count: int, step: float, mode: str) -> Tensor:
     places = positions(count).to(dtypes.float32) + (0.5 if mode == "nearest-exact" else 0.0)
-    return read_at(x, axis, (places * step).floor().long())
+    return (places * step).floor().long()[:, None]
 
 
 def _kernel(distance: Tensor, mode: str, sharpness: float) -> Tensor:
@@ -63,52 +76,97 @@ def _antialiased_taps(size: int, count: int, step: float, mode: str, dtype: DTyp
     return pixels.long(), weights / weights.sum(1, True)
 
 
-@composite()
-def _interpolate(
-    x: Tensor, *, counts: Shape, factors: tuple[float | None, ...], mode: str, align_corners: bool, antialias: bool
-) -> Tensor:
-    result, sizes = x, x.shape[2:]
-    if mode not in _SMOOTH_MODES and known(*sizes, *counts):
-        whole = tuple(map(operator.floordiv, counts, sizes))
-        if counts == tuple(map(operator.mul, whole, sizes)) and factors in (whole, (None,) * len(whole)):
-            return repeated(x, whole)
-    if mode in _SMOOTH_MODES:
+def _factors(sizes: Shape, resizing: _Resizing) -> Sequence[float | None]:
+    counts, factors, mode, *_ = resizing
+    if mode != "nearest" or len(counts) != 2 or not known(*sizes, *counts) or sum(counts) > _SMALL_IMAGE:
+        return factors
+    return [None if n in (size, 2 * size) else factor for size, n, factor in zip(sizes, counts, factors, strict=True)]
+
+
+def _passes(sizes: Shape, resizing: _Resizing, dtype: DType) -> Iterator[tuple[int, Tensor, Tensor]]:
+    """Each axis that changes, with its pixels and their weights.
+
+    The last axis of a row-major image is the slowest to read, so it is read when the image is smallest.
+    """
+    counts, _, mode, align_corners, antialias = resizing
+    dimensions = list(enumerate(zip(sizes, counts, _factors(sizes, resizing), strict=True), 2))
+    shrinks = known(*sizes, *counts) and math.prod(counts) < math.prod(sizes)
+    for axis, (size, count, factor) in dimensions if shrinks else reversed(dimensions):
+        step = derived(_step, size, count, factor, align_corners)
+        if count == size and (step == 1 or antialias or mode.endswith("linear")):
+            continue
+        if mode in _BLOCKY_MODES:
+            pixels = _nearest(count, step, mode)
+            yield axis, pixels, pixels.new_ones(pixels.shape, dtype=dtype)
+        elif antialias:
+            yield axis, *_antialiased_taps(size, count, step, mode, dtype)
+        else:
+            yield axis, *_taps(count, step, mode, align_corners, dtype)
+
+
+@composite(lambda g, x_spec, resizing: apply(_interpolate_backward, (g,), (tuple(x_spec.shape[2:]), resizing)))
+def _interpolate(x: Tensor, *, resizing: _Resizing) -> Tensor:
+    sizes, counts = x.shape[2:], resizing.counts
+    if resizing.mode in _SMOOTH_MODES:
         require_floating("interpolate", x._spec)
         result = x.to(dtypes.computed_as(x.dtype))
-    # The last dimension goes first: of a row-major image it is the slowest to read, and enlarging adds to read.
-    for axis, (size, count, factor) in reversed(list(enumerate(zip(sizes, counts, factors, strict=True), 2))):
-        step = derived(_step, size, count, factor, align_corners)
-        if count == size and (step == 1 or not antialias) and (step == 1 or mode != "bicubic"):
-            continue
-        if mode not in _SMOOTH_MODES:
-            result = _nearest(result, axis, count, step, mode)
-            continue
-        if antialias:
-            pixels, weights = _antialiased_taps(size, count, step, mode, result.dtype)
-        else:
-            pixels, weights = _taps(count, step, mode, align_corners, result.dtype)
-        terms = [read_at(result, axis, p) * along(w, axis, x.ndim) for p, w in zip(pixels.T, weights.T, strict=True)]
-        result = sum(terms[1:], terms[0])
-    return result.to(x.dtype)
+        for axis, pixels, weights in _passes(sizes, resizing, result.dtype):
+            result = blended(result, axis, pixels, weights)
+        return result.to(x.dtype)
+    if known(*sizes, *counts):
+        whole = tuple(map(operator.floordiv, counts, sizes))
+        if counts == tuple(map(operator.mul, whole, sizes)) and resizing.factors in (whole, (None,) * len(whole)):
+            return repeated(x, whole)
+    for axis, pixels, _ in _passes(sizes, resizing, dtypes.float32):
+        x = read_at(x, axis, pixels[:, 0])
+    return x
 
 
-def _per_dimension(name: str, value: Any, input: Tensor) -> tuple[Any, ...]:
-    values = tuple(value) if isinstance(value, Sequence) else (value,) * (input.ndim - 2)
-    if len(values) != input.ndim - 2:
-        raise ValueError(f"interpolate: got {name}={value} for {tuple(input.shape)}: give one for each after (N, C)")
+@composite(lambda g, resizing: apply(_interpolate, (g,), (resizing,)))
+def _interpolate_backward(y: Tensor, *, sizes: Shape, resizing: _Resizing) -> Tensor:
+    result = y.to(dtypes.computed_as(y.dtype))
+    for axis, pixels, weights in reversed(list(_passes(sizes, resizing, result.dtype))):
+        result = unblended(result, axis, pixels, weights, sizes[axis - 2])
+    return result.to(y.dtype)
+
+
+def _per_dimension(name: str, value: Any, x: Spec) -> tuple[Any, ...]:
+    values = tuple(value) if isinstance(value, Sequence) else (value,) * (x.ndim - 2)
+    if len(values) != x.ndim - 2:
+        raise ValueError(f"interpolate: got {name}={value} for {tuple(x.shape)}: give one for each after (N, C)")
     return values
 
 
-def _require_mode(input: Tensor, mode: str, align_corners: bool | None, antialias: bool) -> None:
-    if input.ndim not in (3, 4, 5) or (mode not in _BLOCKY_MODES and _SMOOTH_MODES.get(mode) != input.ndim - 2):
+def _require_mode(x: Spec, mode: str, align_corners: bool | None, antialias: bool) -> None:
+    if x.ndim not in (3, 4, 5) or (mode not in _BLOCKY_MODES and _SMOOTH_MODES.get(mode) != x.ndim - 2):
         raise NotImplementedError(
-            f"interpolate: mode={mode!r} does not resize {tuple(input.shape)}: give (N, C) and 1 to 3 dimensions "
+            f"interpolate: mode={mode!r} does not resize {tuple(x.shape)}: give (N, C) and 1 to 3 dimensions "
             f"more, and use one of {_BLOCKY_MODES}, or by that number one of {_SMOOTH_MODES}"
         )
     if align_corners is not None and mode in _BLOCKY_MODES:
         raise ValueError(f"interpolate: align_corners has no meaning for mode={mode!r}: leave it out")
     if antialias and (_SMOOTH_MODES.get(mode) != 2 or align_corners):
         raise ValueError("interpolate: antialias needs mode 'bilinear' or 'bicubic', without align_corners")
+
+
+@remembered
+def _resizing(
+    x: Spec, size: Any, scale_factor: Any, mode: str, align_corners: bool | None, recompute: bool | None,
+    antialias: bool,
+) -> _Resizing:  # fmt: skip
+    _require_mode(x, mode, align_corners, antialias)
+    if (size is None) == (scale_factor is None) or (recompute and size is not None):
+        raise ValueError(f"interpolate: got size={size} and scale_factor={scale_factor}: give exactly one")
+    factors: tuple[Any, ...] = (None,) * (x.ndim - 2)
+    if size is None:
+        given = tuple(map(float, _per_dimension("scale_factor", scale_factor, x)))
+        counts = tuple(derived(math.floor, n) for n in map(operator.mul, x.shape[2:], given))
+        factors = factors if recompute else given
+    else:
+        counts = tuple(map(as_size, _per_dimension("size", size, x)))
+    if any(known(count) and count < 1 for count in (*counts, *x.shape[2:])):
+        raise RuntimeError(f"interpolate: cannot resize {tuple(x.shape)} to {counts}: every size must be positive")
+    return _Resizing(counts, factors, mode, bool(align_corners), bool(antialias))
 
 
 def interpolate(
@@ -121,21 +179,10 @@ def interpolate(
     The modes are "nearest", "nearest-exact", "area", "linear", "bilinear", "bicubic" and "trilinear". With
     `align_corners` the centres of the corner pixels stay in place, and otherwise the image's edges do.
     """
-    _require_mode(input, mode, align_corners, antialias)
-    if (size is None) == (scale_factor is None) or (recompute_scale_factor and size is not None):
-        raise ValueError(f"interpolate: got size={size} and scale_factor={scale_factor}: give exactly one")
-    factors: tuple[Any, ...] = (None,) * (input.ndim - 2)
-    if size is None:
-        given = tuple(map(float, _per_dimension("scale_factor", scale_factor, input)))
-        counts = tuple(derived(math.floor, n) for n in map(operator.mul, input.shape[2:], given))
-        factors = factors if recompute_scale_factor else given
-    else:
-        counts = tuple(map(as_size, _per_dimension("size", size, input)))
-    if any(known(count) and count < 1 for count in (*counts, *input.shape[2:])):
-        raise RuntimeError(f"interpolate: cannot resize {tuple(input.shape)} to {counts}: every size must be positive")
+    resizing = _resizing(input._spec, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
     if mode == "area":
-        return adaptive_average(len(counts), input, counts)
-    return apply(_interpolate, (input,), (counts, factors, mode, bool(align_corners), bool(antialias)))
+        return adaptive_average(len(resizing.counts), input, resizing.counts)
+    return apply(_interpolate, (input,), (resizing,))
 
 
 def _require_factor(op: str, input: Tensor, factor: int, divided: Sequence[int], by: int) -> None:

@@ -79,13 +79,14 @@ def recurrence(terms: Tensor, links: Tensor | None, axis: int, *, reverse: bool 
 
 
 def _totalled(op: str, x: Tensor, dtype: DType | None) -> Tensor:
-    return x.to(dtypes.checked(dtype, op)) if dtype else x if x.is_floating_point() else x.long()
+    return x.to(dtypes.checked(dtype, op)) if dtype else x if x._spec.dtype.is_floating_point else x.long()
 
 
 def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The running sum along a dimension. Integers are summed as int64, and floats in double precision."""
-    x, axis = _totalled("cumsum", input, dtype), axis_of("cumsum", dim, input.ndim)
-    return recurrence(x, None, axis) if x.ndim else x.clone()
+    x, rank = _totalled("cumsum", input, dtype), input._spec.ndim
+    axis = axis_of("cumsum", dim, rank)
+    return apply(_recurrence, (x, None), (axis, False)) if rank else x.clone()
 
 
 @composite()

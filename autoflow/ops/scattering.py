@@ -9,19 +9,19 @@ from typing import Any
 from autoflow.autograd.dispatch import apply, as_operand
 from autoflow.core import dtypes, ir, sizes
 from autoflow.core.ir import View
-from autoflow.core.op import Op
+from autoflow.core.op import Op, composite
 from autoflow.core.sizes import Shape, axis_of, known, replaced
 from autoflow.core.spec import Spec, dense
 from autoflow.core.state import local
-from autoflow.core.tensor import Proxy, Tensor
+from autoflow.core.tensor import Tensor
 from autoflow.kernels import reducers
 from autoflow.ops import checks, gathering, views
 from autoflow.ops.arithmetic import where
 from autoflow.ops.batching import with_leading_axis
 from autoflow.ops.creation import positions_along
 from autoflow.ops.elementwise import Operand
-from autoflow.ops.gathering import _SAME_SIZE, zeros_view
-from autoflow.ops.writing import _is_plain, in_place
+from autoflow.ops.gathering import SAME_SIZE, zeros_view
+from autoflow.ops.writing import in_place, is_plain
 
 _MODES = ("set", "sum", "prod", "amax", "amin")
 """In the kernel's order."""
@@ -59,7 +59,7 @@ def _infer_gather(x: Spec, index: Spec, *, axis: int) -> Spec:
 def _lower_gather(builder: ir.Builder, out: View, x: View, index: View, *, axis: int) -> None:
     axes = _axes_table(out.shape, replaced(x.strides, axis, 0), index.strides, out.strides)
     arguments = (x, index, axes, len(axes) // 4, x.strides[axis])
-    builder.launch("scattering.gather", _SAME_SIZE[x.dtype.itemsize], out.numel, out.numel, [out], *arguments)
+    builder.launch("scattering.gather", SAME_SIZE[x.dtype.itemsize], out.numel, out.numel, [out], *arguments)
 
 
 def _infer_scatter(x: Spec, index: Spec, values: Spec, *, axis: int, mode: str) -> Spec:
@@ -84,7 +84,7 @@ def _lower_scatter_into(builder: ir.Builder, x: View, index: View, values: View,
     items = index.numel and math.prod(others) // axes[0] * -(-axes[0] // span)
     along = (index.shape[axis], *(view.strides[axis] for view in (target, index, values)))
     arguments: Sequence[ir.Argument] = (values, index, axes, len(axes) // 4, span, _MODES.index(mode), *along)
-    kernel_dtype = _SAME_SIZE[dtype.itemsize] if mode == "set" else dtype
+    kernel_dtype = SAME_SIZE[dtype.itemsize] if mode == "set" else dtype
     builder.launch("scattering.scatter", kernel_dtype, items, index.numel, [target], *arguments)
     if target is not x:
         builder.copy(x, target)
@@ -138,13 +138,17 @@ def _reduction_gradient(
     return [where(kept, share, 0.0), None, where(chosen, gathered(share, index, axis), 0.0)]
 
 
-_gather = Op(
-    "gather",
-    _infer_gather,
-    _lower_gather,
-    (lambda g, index, x_spec, axis: scattered(zeros_view(g, x_spec.shape), index, g, axis, "sum"), None),
-    batch=with_leading_axis,
-)
+def gather_gradient(g: Tensor, index: Tensor, x_spec: Spec, axis: int) -> Tensor:
+    """The transpose of `gathered`, laid out as `x` is."""
+    order = x_spec.fresh().order
+
+    def scatter_ordered(g: Tensor, index: Tensor) -> Tensor:
+        return scattered(zeros_view(g, [x_spec.shape[each] for each in order]), index, g, order.index(axis), "sum")
+
+    return views.in_order(order, scatter_ordered, g, index)
+
+
+_gather = Op("gather", _infer_gather, _lower_gather, (gather_gradient, None), batch=with_leading_axis)
 _scatter = Op(
     "scatter", _infer_scatter, _lower_scatter, (_target_gradient, None, _values_gradient), batch=with_leading_axis
 )
@@ -162,30 +166,27 @@ def scattered(x: Tensor, index: Tensor, values: Tensor, axis: int, mode: str = "
     return apply(_scatter if mode in ("set", "sum") else _scatter_reduce, (x, index, values), (axis, mode))
 
 
-def _checked(op: str, index: Tensor, size: int, error: type[Exception] = RuntimeError) -> Tensor:
-    """`index`, known to lie within `size`. An expanded one stays so, and each of its values is checked once."""
-    spec, message = index._spec, f"{op}: the index {{value}} is out of range: use 0 to {{high}} - 1"
-    if spec.dtype.kind != dtypes.Kind.INTEGER:
-        raise RuntimeError(f"{op}: expected integers as the index, got a {spec}: convert it with long()")
-    if isinstance(index, Proxy) or 0 not in spec.strides or not spec.nbytes:
-        return checks.within(index, 0, size, error, message)
-    for axis, stride in enumerate(spec.strides):
-        index = index if stride else views.sliced(index, axis, 0, 1)
-    return checks.within(index, 0, size, error, message).expand(spec.shape)
-
-
 def _with_a_dimension(x: Tensor) -> Tensor:
     return x if x._spec.ndim else x.reshape(1)
+
+
+def _checked_gather_gradient(g: Tensor, x_spec: Spec, index: Tensor, axis: int) -> Tensor:
+    shape = x_spec.shape or (1,)
+    checked = checks.indices("gather", _with_a_dimension(index), shape[axis])
+    return gather_gradient(_with_a_dimension(g), checked, x_spec if x_spec.ndim else dense(shape, g.dtype), axis)
+
+
+@composite((_checked_gather_gradient, None))
+def _checked_gather(x: Tensor, index: Tensor, *, axis: int) -> Tensor:
+    x = _with_a_dimension(x)
+    return _shaped_like(gathered(x, checks.indices("gather", _with_a_dimension(index), x.shape[axis]), axis), index)
 
 
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     """Pick one element for each index: along dimension 1, `out[i, j] = input[i, index[i, j]]`."""
     if sparse_grad:
         raise NotImplementedError("gather: there are no sparse tensors: leave sparse_grad out")
-    x = _with_a_dimension(input)
-    axis = axis_of("gather", dim, x.ndim)
-    result = gathered(x, _checked("gather", _with_a_dimension(index), x.shape[axis]), axis)
-    return result if index.ndim else result.reshape(())
+    return apply(_checked_gather, (input, index), (axis_of("gather", dim, input._spec.ndim),))
 
 
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
@@ -196,13 +197,17 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
         raise RuntimeError(f"take_along_dim: {tuple(indices.shape)} indices need the rank of {tuple(input.shape)}")
     axis = axis_of("take_along_dim", dim, input.ndim)
     shape = sizes.broadcast("take_along_dim", *(replaced(each.shape, axis, 1) for each in (input, indices)))
-    indices = _checked("take_along_dim", where(indices < 0, indices + input.shape[axis], indices), input.shape[axis])
+    indices = checks.indices(
+        "take_along_dim", where(indices < 0, indices + input.shape[axis], indices), input.shape[axis]
+    )
     x, index = (each.expand(replaced(shape, axis, -1)) for each in (input, indices))
     return gathered(x, index, axis)
 
 
 def take(input: Tensor, index: Tensor) -> Tensor:
     """The elements of the flattened tensor at some positions."""
+    if index.dtype not in (dtypes.int32, dtypes.int64):  # a subscript would take booleans and uint8 for a mask
+        raise RuntimeError(f"take: expected integers as the index, got a {index._spec}: convert it with long()")
     return input.reshape(-1)[index.reshape(-1)].reshape(index.shape)
 
 
@@ -225,7 +230,7 @@ def _scatter_operands(op: str, x: Tensor, dim: int, index: Tensor, src: Any) -> 
             values = values if used == size else views.sliced(values, number, 0, used)
     else:
         values = as_operand(src, op).to(x.dtype).expand(index.shape)
-    return x, _checked(op, index, x.shape[axis]), values, axis
+    return x, checks.indices(op, index, x.shape[axis]), values, axis
 
 
 def _shaped_like(result: Tensor, input: Tensor) -> Tensor:
@@ -252,7 +257,7 @@ def scatter_(
     reduce: str | None = None,
 ) -> Tensor:  # fmt: skip
     """`scatter`, in place."""
-    if not _is_plain(self, (index, src, value), local.state.grad_enabled):
+    if not is_plain(self, (index, src, value), local.state.grad_enabled):
         return in_place(scatter)(self, dim, index, src, value=value, reduce=reduce)
     *operands, axis = _scatter_operands("scatter_", self, dim, index, value if src is None else src)
     apply(_scatter_into, operands, (axis, _mode_of(reduce)))
@@ -301,7 +306,7 @@ def _slice_operands(op: str, x: Tensor, dim: int, index: Tensor, source: Any) ->
         _require_same_dtype(op, x, values)
     if sizes.differ(values.shape, shape):
         raise RuntimeError(f"{op}: expected a source of {shape}, one slice per index, got {tuple(values.shape)}")
-    return x, _checked(op, index, x.shape[axis], IndexError), values, axis
+    return x, checks.indices(op, index, x.shape[axis], IndexError), values, axis
 
 
 def _put(op: str, x: Tensor, *arguments: Any) -> Tensor:
@@ -309,7 +314,7 @@ def _put(op: str, x: Tensor, *arguments: Any) -> Tensor:
 
 
 def _put_in_place(function: Callable[..., Tensor], x: Tensor, *arguments: Any) -> Tensor:
-    if not _is_plain(x, arguments, local.state.grad_enabled):
+    if not is_plain(x, arguments, local.state.grad_enabled):
         return in_place(function)(x, *arguments)
     gathering.put_into(*_slice_operands(f"{function.__name__}_", x, *arguments), adds=function is index_add)
     return x

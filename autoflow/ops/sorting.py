@@ -25,10 +25,12 @@ from autoflow.ops.elementwise import Operand, elementwise
 from autoflow.ops.host import launch_numpy, numpy_op
 from autoflow.ops.logic import require
 from autoflow.ops.reductions import Extremes
-from autoflow.ops.scattering import gathered
+from autoflow.ops.scattering import gather_gradient, gathered
 
 _FEW = 24
-"""Up to so many, insertion is quicker than a call to NumPy."""
+"""To choose up to so many, insertion is quicker than a call to NumPy."""
+_SHORT = 96
+"""In a row of up to so many, comparing every pair in vectors is quicker than either."""
 
 
 def _keyed(name: str, x: Spec) -> tuple[Sequence[DType], DType]:
@@ -68,12 +70,14 @@ def _lowest_by_numpy(keys: np.ndarray, *, count: int) -> np.ndarray:
 
 
 def _lower_lowest(builder: ir.Builder, out: ir.View, keys: ir.View, *, count: int) -> None:
-    size = keys.shape[-1]
-    if count > max(_FEW, math.isqrt(size) // 2):
-        launch_numpy(builder, _lowest_by_numpy, [out], keys, count=count)
-    elif count:
-        rows = out.numel // count
+    size, rows = keys.shape[-1], count and out.numel // count
+    if size <= min(_SHORT, 8 * count):
+        time = rows * size**2 / 8
+        builder.launch("sorting.ranked", None, rows, time, [out], builder.dense(keys), size, count)
+    elif count <= max(_FEW, math.isqrt(size) // 2):
         builder.launch("sorting.lowest", None, rows, rows * (size + count**2), [out], builder.dense(keys), size, count)
+    else:
+        launch_numpy(builder, _lowest_by_numpy, [out], keys, count=count)
 
 
 _lowest = Op("sort", _infer_lowest, _lower_lowest, batch=from_the_end)
@@ -86,12 +90,20 @@ def _order(x: Tensor, *, axis: int, count: int, descending: bool) -> Tensor:
     return apply(_lowest, (~keys if descending else keys,), (count,)).transpose(axis, -1).contiguous()
 
 
+def _sorted_gradient(g: Sequence[Tensor | None], x_spec: Spec, out_1: Tensor, axis: int) -> list[Tensor | None]:
+    return [g[0] if g[0] is None else gather_gradient(g[0], out_1, x_spec, axis)]
+
+
+@composite(_sorted_gradient)
+def _sorted(x: Tensor, *, axis: int, count: int | None, descending: bool) -> tuple[Tensor, Tensor]:
+    order = apply(_order, (x,), (axis, x.shape[axis] if count is None else count, descending))
+    return gathered(x, order, axis), order
+
+
 def _first(op: str, x: Tensor, dim: int, count: int | None, descending: bool) -> Extremes:
-    if not x.ndim:
+    if not (rank := x._spec.ndim):
         return Extremes(*(part.reshape(()) for part in _first(op, x.reshape(1), dim, count, descending)))
-    axis = axis_of(op, dim, x.ndim)
-    order = apply(_order, (x,), (axis, x.shape[axis] if count is None else count, bool(descending)))
-    return Extremes(gathered(x, order, axis), order)
+    return Extremes(*apply(_sorted, (x,), (axis_of(op, dim, rank), count, bool(descending))))
 
 
 def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Extremes:
@@ -129,6 +141,12 @@ def _require_elements(op: str, x: Tensor, axis: int) -> None:
         raise IndexError(f"{op}: there is nothing to choose from along {axis} of {tuple(x.shape)}")
 
 
+def found_at(x: Tensor, indices: Tensor, axis: int, keepdim: bool) -> Extremes:
+    """The values at one index along an axis for each line, and those indices."""
+    found = Extremes(gathered(x, indices, axis), indices)
+    return found if keepdim else Extremes(*(part.squeeze(axis) for part in found))
+
+
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The median of all elements, or its `values` and `indices` along a dimension. Of two, it is the lower."""
     if dim is None:
@@ -140,8 +158,7 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     order, middle = argsort(input, axis), derived(lambda size: (size - 1) // 2, input.shape[axis])
     last = order.narrow(axis, -1, 1)
     indices = where(gathered(input.detach(), last, axis).isnan(), last, order.narrow(axis, middle, 1))
-    found = Extremes(gathered(input, indices, axis), indices)
-    return found if keepdim else Extremes(*(part.squeeze(axis) for part in found))
+    return found_at(input, indices, axis, keepdim)
 
 
 def quantile(

@@ -10,7 +10,7 @@ import numpy as np
 from autoflow.autograd.dispatch import as_operand
 from autoflow.core import arrays, dtypes
 from autoflow.core.dtypes import DType
-from autoflow.core.sizes import axis_of
+from autoflow.core.sizes import axis_of, derived
 from autoflow.core.tensor import Tensor
 from autoflow.ops import gathering
 from autoflow.ops.arithmetic import where
@@ -19,7 +19,7 @@ from autoflow.ops.creation import positions_along
 from autoflow.ops.elementwise import Operand
 from autoflow.ops.reductions import Dims, Extremes, mean, std
 from autoflow.ops.scattering import gathered
-from autoflow.ops.sorting import searchsorted, sort
+from autoflow.ops.sorting import found_at, searchsorted, sort
 
 
 def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
@@ -63,9 +63,7 @@ def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> Extremes:
     ordered, order = sort(input.detach(), axis)
     places = positions_along(input, axis)
     run_starts = where(ordered != ordered.roll(1, axis), places, 0).cummax(axis).values
-    indices = gathered(order, (places - run_starts).argmax(axis, True), axis)
-    found = Extremes(gathered(input, indices, axis), indices)
-    return found if keepdim else Extremes(*(part.squeeze(axis) for part in found))
+    return found_at(input, gathered(order, (places - run_starts).argmax(axis, True), axis), axis, keepdim)
 
 
 def cov(input: Tensor, *, correction: int = 1) -> Tensor:
@@ -74,7 +72,7 @@ def cov(input: Tensor, *, correction: int = 1) -> Tensor:
         raise RuntimeError(f"cov: expected a row for each variable, got {tuple(input.shape)}")
     rows = (input if input.ndim == 2 else input.unsqueeze(0)) * 1.0
     centred = rows - rows.mean(1, True)
-    return (centred @ centred.mT / (rows.shape[1] - correction)).squeeze()
+    return (centred @ centred.mT / derived(max, rows.shape[1] - correction, 0)).squeeze()
 
 
 def corrcoef(input: Tensor) -> Tensor:
@@ -90,6 +88,8 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     """How often each integer from 0 occurs in a vector, or the total of its weights."""
     if input.ndim != 1 or input.dtype.kind != dtypes.Kind.INTEGER or arrays.peek(input).min(initial=0) < 0:
         raise RuntimeError(f"bincount: expected a vector of integers, none negative, got a {input._spec}")
+    if minlength < 0:
+        raise RuntimeError(f"bincount: minlength={minlength} is negative")
     if weights is not None and weights.shape != input.shape:
         raise RuntimeError(f"bincount: {tuple(weights.shape)} weights do not match {tuple(input.shape)} values")
     size = max(int(arrays.peek(input).max()) + 1 if len(input) else 0, minlength)
@@ -108,7 +108,7 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
     low, high = low - (low == high).to(x.dtype), high + (low == high).to(x.dtype)
     inside = (x >= low) & (x <= high)
     places = ((x - low) * bins / (high - low)).long().clamp(0, bins - 1)
-    return gathering.put(places.new_zeros(bins), places, inside.long(), 0, adds=True).to(x.dtype)
+    return gathering.added(inside.long(), places, 0, (bins,)).to(x.dtype)
 
 
 def isin(elements: Operand, test_elements: Operand, *, assume_unique: bool = False, invert: bool = False) -> Tensor:

@@ -27,7 +27,7 @@ def _infer_restride(x: Spec, *, shape: Shape, strides: Shape, start: int) -> Spe
 def _restride_gradient(g: Tensor, x_spec: Spec, shape: Shape, strides: Shape, start: int) -> Tensor:
     places = apply_view(_restride, positions(x_spec.shape[-1]), (shape, strides, start)).flatten()
     values = g.reshape(*x_spec.shape[:-1], places.shape[0])
-    return gathering.put(gathering.zeros_view(g, x_spec.shape), places, values, x_spec.ndim - 1, adds=True)
+    return gathering.added(values, places, x_spec.ndim - 1, x_spec.shape)
 
 
 _restride = Op(

@@ -5,18 +5,19 @@ from __future__ import annotations
 import itertools
 import math
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from autoflow.autograd.batching import Batched, is_symbolic
 from autoflow.autograd.dispatch import apply, apply_view
-from autoflow.core import ir, sizes
+from autoflow.core import ir
 from autoflow.core.op import Op
-from autoflow.core.sizes import Shape, as_shape, axes_of, axis_of, derived, known, replaced
+from autoflow.core.sizes import Shape, as_shape, as_size, axes_of, axis_of, derived, known, replaced
 from autoflow.core.spec import Spec, dense, dense_strides, strided
 from autoflow.core.state import settle
 from autoflow.core.tensor import Proxy, Tensor
 from autoflow.ops.batching import with_leading_axis
+from autoflow.ops.remembering import remembered
 
 
 def _from_the_start(x: Spec, **_: Any) -> int:
@@ -83,7 +84,7 @@ def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> T
 
 def view(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
     """The same memory in another shape, in which one size may be -1."""
-    result = reshape(input, *sizes, shape=size)
+    result = apply_view(_reshape, input, (as_shape(sizes if size is None else size),))
     if result._data.root is input._data.root or is_symbolic(result):
         return result
     if isinstance(input, Batched):  # vmap chooses the layouts of stacks, as convolutions do below
@@ -116,55 +117,85 @@ def _infer_permute(x: Spec, *, order: Shape) -> Spec:
     return strided([x.shape[axis] for axis in order], x.dtype, [x.strides[axis] for axis in order])
 
 
+def _inverse(order: Shape) -> Shape:
+    return tuple(map(order.index, range(len(order))))
+
+
 _permute = Op(
     "permute",
     _infer_permute,
-    gradient=lambda g, order: permute(g, [order.index(axis) for axis in range(len(order))]),
+    gradient=lambda g, order: permute(g, _inverse(order)),
     batch=with_leading_axis,
     offset=_from_the_start,
 )
 
 
+@remembered
+def _permutation(rank: int, *dims: int) -> Shape:
+    order = tuple(axis_of("permute", dim, rank) for dim in dims)
+    if sorted(order) != list(range(rank)):
+        raise RuntimeError(f"permute: {dims} must name each of the {rank} dimensions once")
+    return order
+
+
 def permute(input: Tensor, *axes: Any, dims: Sequence[int] | None = None) -> Tensor:
     """A view with the dimensions in another order."""
-    given = as_shape(axes if dims is None else dims)
-    order = tuple(axis_of("permute", dim, input.ndim) for dim in given)
-    if sorted(order) != list(range(input.ndim)):
-        raise RuntimeError(f"permute: {given} must name each of the {input.ndim} dimensions once")
-    return apply_view(_permute, input, (order,))
+    return apply_view(_permute, input, (_permutation(input._spec.ndim, *as_shape(axes if dims is None else dims)),))
+
+
+@remembered
+def _exchanged(rank: int, dim0: int, dim1: int) -> Shape:
+    order, first, second = list(range(rank or 1)), axis_of("transpose", dim0, rank), axis_of("transpose", dim1, rank)
+    order[first], order[second] = second, first
+    return tuple(order[:rank])
 
 
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """A view with two dimensions exchanged."""
-    rank = input._spec.ndim
-    order, first, second = list(range(max(rank, 1))), axis_of("transpose", dim0, rank), axis_of("transpose", dim1, rank)
-    order[first], order[second] = second, first
-    return apply_view(_permute, input, (tuple(order[:rank]),))
+    return apply_view(_permute, input, (_exchanged(input._spec.ndim, dim0, dim1),))
+
+
+def reversed_dimensions(input: Tensor) -> Tensor:
+    """A view with the dimensions reversed."""
+    return apply_view(_permute, input, (tuple(range(input._spec.ndim))[::-1],))
 
 
 def t(input: Tensor) -> Tensor:
     """The transpose of a tensor of at most two dimensions."""
-    if input.ndim > 2:
+    if input._spec.ndim > 2:
         raise RuntimeError(f"t: expected at most 2 dimensions, got {tuple(input.shape)}: use transpose()")
-    return transpose(input, 0, -1)
+    return reversed_dimensions(input)
+
+
+@remembered
+def _moved(rank: int, source: int | Sequence[int], destination: int | Sequence[int]) -> Shape:
+    sources, places = ([axis_of("movedim", dim, rank) for dim in as_shape((dims,))] for dims in (source, destination))
+    if not len(sources) == len(places) == len(set(sources)) == len(set(places)):
+        raise RuntimeError(f"movedim: cannot move {source} to {destination}: name equally many distinct dimensions")
+    order = [axis for axis in range(rank) if axis not in sources]
+    for place, axis in sorted(zip(places, sources, strict=True)):
+        order.insert(place, axis)
+    return tuple(order[:rank])
 
 
 def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
     """A view with some dimensions moved, and the others in their old order."""
-    sources, places = ([axis_of("movedim", d, input.ndim) for d in as_shape((dims,))] for dims in (source, destination))
-    if not len(sources) == len(places) == len(set(sources)) == len(set(places)):
-        raise RuntimeError(f"movedim: cannot move {source} to {destination}: name equally many distinct dimensions")
-    order = [axis for axis in range(input.ndim) if axis not in sources]
-    for place, axis in sorted(zip(places, sources, strict=True)):
-        order.insert(place, axis)
-    return permute(input, order[: input.ndim])
+    return apply_view(_permute, input, (_moved(input._spec.ndim, source, destination),))
+
+
+def in_order(order: Shape, function: Callable[..., Tensor], *operands: Tensor) -> Tensor:
+    """`function`, which keeps the rank, on the dimensions in an order. A row-major result then lies in that order."""
+    if list(order) == sorted(order):
+        return function(*operands)
+    return permute(function(*(permute(operand, order) for operand in operands)), _inverse(order))
 
 
 def _infer_expand(x: Spec, *, shape: Shape) -> Spec:
     extra = len(shape) - x.ndim
     old, strides = [1] * extra + list(x.shape), [0] * extra + list(x.strides)
     new = [old[axis] if size == -1 and axis >= extra else size for axis, size in enumerate(shape)]
-    if extra < 0 or any(before != 1 and before != after for before, after in zip(old, new, strict=True)):
+    changes = any(before != 1 and before != after for before, after in zip(old, new, strict=True))
+    if extra < 0 or changes or any(known(size) and size < 0 for size in new):
         raise RuntimeError(f"expand: cannot expand {tuple(x.shape)} to {shape}: only sizes of 1 can grow")
     return strided(new, x.dtype, [0 if before == 1 else stride for before, stride in zip(old, strides, strict=True)])
 
@@ -243,38 +274,76 @@ def _from_the_front(op: str, position: int, size: int, length: int) -> int:
 
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """A view of `length` positions along a dimension."""
-    axis, length = axis_of("narrow", dim, input.ndim), sizes.as_size(length)
-    first = derived(_from_the_front, "narrow", sizes.as_size(start), input.size(axis), length)
+    if not input._spec.ndim:
+        raise RuntimeError("narrow: a 0-d tensor has no dimension to narrow")
+    axis, length = axis_of("narrow", dim, input._spec.ndim), as_size(length)
+    first = derived(_from_the_front, "narrow", as_size(start), input._spec.shape[axis], length)
     return sliced(input, axis, first, length)
+
+
+def _position(x: Spec, axis: int, index: int) -> int:
+    return derived(_from_the_front, "index", index, x.shape[axis], 1)
+
+
+def _infer_select(x: Spec, *, axis: int, index: int) -> Spec:
+    if not x.ndim:
+        raise IndexError("index: a 0-d tensor cannot be indexed: use item() for its value")
+    _position(x, axis, index)
+    return strided(replaced(x.shape, axis), x.dtype, replaced(x.strides, axis))
+
+
+def _select_gradient(g: Tensor, x_spec: Spec, axis: int, index: int) -> Tensor:
+    order, start = x_spec.fresh().order, _position(x_spec, axis, index)
+    return in_order(order, lambda one: spread(one, order.index(axis), start, 1, x_spec.shape[axis]), unsqueeze(g, axis))
+
+
+_select = Op(
+    "select",
+    _infer_select,
+    gradient=_select_gradient,
+    batch=with_leading_axis,
+    offset=lambda x, axis, index: _position(x, axis, index) * x.strides[axis],
+)
+
+
+def selected(input: Tensor, axis: int, index: int) -> Tensor:
+    return apply_view(_select, input, (axis, index))
 
 
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """A view of one position along a dimension, without that dimension."""
-    if not input.ndim:
-        raise IndexError("index: a 0-d tensor cannot be indexed: use item() for its value")
-    axis, shape = axis_of("select", dim, input.ndim), input.shape
-    first = derived(_from_the_front, "index", sizes.as_size(index), shape[axis], 1)
-    return apply_view(_reshape, sliced(input, axis, first, 1), (replaced(shape, axis),))
+    return apply_view(_select, input, (axis_of("select", dim, input._spec.ndim), as_size(index)))
 
 
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """A view with a new dimension of size 1."""
-    axis = axis_of("unsqueeze", dim, input.ndim + 1)
-    return apply_view(_reshape, input, ((*input.shape[:axis], 1, *input.shape[axis:]),))
+    shape = [*input._spec.shape]
+    shape.insert(axis_of("unsqueeze", dim, len(shape) + 1), 1)
+    return apply_view(_reshape, input, (tuple(shape),))
+
+
+@remembered
+def _squeezed(x: Spec, dim: int | Sequence[int] | None) -> Shape:
+    axes = () if dim in ((), []) else axes_of("squeeze", dim, x.ndim)
+    return tuple(size for axis, size in enumerate(x.shape) if not (size == 1 and axis in axes))
 
 
 def squeeze(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
     """A view without the dimensions of size 1, or without those among `dim`."""
-    axes = axes_of("squeeze", dim, input.ndim)
-    return reshape(input, [size for axis, size in enumerate(input.shape) if not (size == 1 and axis in axes)])
+    return apply_view(_reshape, input, (_squeezed(input._spec, dim),))
+
+
+@remembered
+def _flattened(x: Spec, start_dim: int, end_dim: int) -> Shape:
+    first, last = axis_of("flatten", start_dim, x.ndim), axis_of("flatten", end_dim, x.ndim)
+    if first > last:
+        raise RuntimeError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}")
+    return (*x.shape[:first], math.prod(x.shape[first : last + 1]), *x.shape[last + 1 :])
 
 
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Merge a range of dimensions into one."""
-    first, last, shape = axis_of("flatten", start_dim, input.ndim), axis_of("flatten", end_dim, input.ndim), input.shape
-    if first > last:
-        raise RuntimeError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}")
-    return apply_view(_reshape, input, ((*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]),))
+    return apply_view(_reshape, input, (_flattened(input._spec, start_dim, end_dim),))
 
 
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
 
 from autoflow.core.sizes import Shape, replaced
+from autoflow.core.spec import Spec
 from autoflow.core.tensor import Tensor
 from autoflow.ops import gathering
 from autoflow.ops.arithmetic import where
 from autoflow.ops.creation import positions
+from autoflow.ops.views import in_order
 
 
 def along(values: Tensor, axis: int, rank: int) -> Tensor:
@@ -17,31 +18,41 @@ def along(values: Tensor, axis: int, rank: int) -> Tensor:
     return values.reshape(*[1] * axis, *values.shape, *[1] * (rank - axis - values.ndim))
 
 
-def _in_memory_order(x: Tensor, function: Callable[[Tensor, Shape], Tensor]) -> Tensor:
-    """`function(x, order)`, which keeps the rank, on the dimensions as they lie. A channels-last image stays so."""
-    order = x._spec.fresh().order
-    return function(x.permute(order), order).permute([order.index(axis) for axis in range(x.ndim)])
-
-
 def repeated(x: Tensor, factors: Shape) -> Tensor:
     """Each element as a tile of `factors` along the last dimensions."""
+    order = x._spec.fresh().order
+    pairs = [(x.shape[axis], factors[axis - x.ndim] if axis >= x.ndim - len(factors) else 1) for axis in order]
 
-    def tile(ordered: Tensor, order: Shape) -> Tensor:
-        pairs = [(x.shape[axis], factors[axis - x.ndim] if axis >= x.ndim - len(factors) else 1) for axis in order]
+    def tile(ordered: Tensor) -> Tensor:
         spaced = ordered.reshape([n for size, _ in pairs for n in (size, 1)])
         return spaced.expand(*itertools.chain(*pairs)).reshape([size * factor for size, factor in pairs])
 
-    return _in_memory_order(x, tile)
+    return in_order(order, tile, x)
+
+
+def _within_edges(indices: Tensor, size: int) -> Tensor:
+    return indices.clamp(0, size - 1).reshape(indices.numel())
 
 
 def read_at(x: Tensor, axis: int, indices: Tensor) -> Tensor:
-    """The slices at some indices, whose dimensions replace `axis`. An index outside reads the nearest edge."""
-    flat = indices.clamp(0, x.shape[axis] - 1).reshape(indices.numel())
-    taken = _in_memory_order(x, lambda ordered, order: gathering.take(ordered, flat, order.index(axis)))
+    """The slices at some indices, whose dimensions replace `axis`. An index outside reads the nearest edge.
+
+    A channels-last image stays so.
+    """
+    order, flat = x._spec.fresh().order, _within_edges(indices, x.shape[axis])
+    taken = in_order(order, lambda ordered: gathering.take(ordered, flat, order.index(axis)), x)
     return taken.reshape(replaced(x.shape, axis, *indices.shape))
 
 
-def require_pixels(op: str, x: Tensor, rank: int) -> None:
+def added_at(y: Tensor, axis: int, indices: Tensor, size: int) -> Tensor:
+    """The transpose of `read_at`, for an `x` of this size along the axis."""
+    slices = y.flatten(axis, axis + indices.ndim - 1)
+    order, flat = slices._spec.fresh().order, _within_edges(indices, size)
+    place = order.index(axis)
+    return in_order(order, lambda each: gathering.added(each, flat, place, replaced(each.shape, place, size)), slices)
+
+
+def require_pixels(op: str, x: Spec, rank: int) -> None:
     """The last `rank` dimensions must follow (C,) or (N, C), and hold something to read."""
     if x.ndim - rank not in (1, 2) or 0 in x.shape[-rank:]:
         raise RuntimeError(

@@ -77,10 +77,10 @@ _overwrite = Op(
 
 def _may_overlap(first: Tensor, second: Tensor) -> bool:
     a, b = first._data, second._data
-    if isinstance(first, Batched) or isinstance(second, Batched):
-        return False  # the write to the stacks sees to it
     if a.root is not b.root and not (a.shared and b.shared):
         return False
+    if isinstance(first, Batched) or isinstance(second, Batched):
+        return False  # the write to the stacks sees to it
     start, other = (a.offset, b.offset) if a.root is b.root else (a.address, b.address)
     return bool(start < other + second._spec.nbytes and other < start + first._spec.nbytes)
 
@@ -103,10 +103,14 @@ def _hides_history(target: Tensor) -> bool:
 
 def write(target: Tensor, source: Operand, op: str = "copy_", *, replaces: bool = True) -> Tensor:
     """Overwrite `target`, as if `source` were copied first. Unless it `replaces`, `source` derives from `target`."""
+    grad_enabled = local.state.grad_enabled
+    if source is not None and is_plain(target, (source,), grad_enabled):
+        apply(WRITE, (target, source))
+        return target
     source = as_operand(source, op)
-    if local.state.grad_enabled and _hides_history(target):
+    if grad_enabled and _hides_history(target):
         raise RuntimeError(f"{op}: this view was made under no_grad(): write to it there too, or make it outside")
-    tracked = local.state.grad_enabled and target.is_floating_point() and (target.requires_grad or source.requires_grad)
+    tracked = grad_enabled and target.is_floating_point() and (target.requires_grad or source.requires_grad)
     if not tracked or is_symbolic(target):
         apply(WRITE, (target, source.clone() if _may_overlap(target, source) else source))
         return target
@@ -159,7 +163,7 @@ def in_place(function: Callable[..., Tensor], *, fused: bool = False) -> Callabl
     @functools.wraps(function)
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         others = (*args, *kwargs.values())
-        if fused and _is_plain(self, others, local.state.grad_enabled):
+        if fused and is_plain(self, others, local.state.grad_enabled):
             apply(_update, (self, *others), (function, name, tuple(kwargs)))
             return self
         if isinstance(self, Batched):  # gradients may need the old values, at any level
@@ -179,14 +183,19 @@ def _apart(value: Any, target: Tensor) -> Any:
     return value.clone() if isinstance(value, Tensor) and value._data.root is target._data.root else value
 
 
-def _is_plain(target: Tensor, others: Sequence[Any], grad_enabled: bool) -> bool:
-    if isinstance(target, Proxy) or (grad_enabled and (target.requires_grad or _hides_history(target))):
+def _may_have_history(x: Tensor) -> bool:
+    return x._node is not None or (x._origin is not None and x._origin.base._node is not None)
+
+
+def is_plain(target: Tensor, others: Sequence[Any], grad_enabled: bool) -> bool:
+    """Whether an op may write its target directly: nothing has a history, and no operand overlaps the target."""
+    if isinstance(target, Proxy) or (grad_enabled and _may_have_history(target)):
         return False
     for other in others:
         if isinstance(other, Tensor):
-            if isinstance(other, Proxy) or (grad_enabled and other.requires_grad) or _may_overlap(target, other):
+            if isinstance(other, Proxy) or (grad_enabled and _may_have_history(other)) or _may_overlap(target, other):
                 return False
-        elif other is not None and not isinstance(other, int | float):
+        elif other is not None and not isinstance(other, (int, float)):
             return False
     return True
 

@@ -1,6 +1,11 @@
 """Gathers and scatters along the middle axis of strided (outer, size, inner) arrays, and the check before them."""
 
-from autoflow.kernels.native.compilation import Elements, Words, kernel
+from autoflow.kernels.native.compilation import Elements, Words, helper, kernel
+
+
+@helper
+def _is_outside(index: int, low: int, high: int, exempts: int, exempt: int) -> bool:
+    return ((index < low) | (index >= high)) & ((exempts == 0) | (index != exempt))
 
 
 @kernel
@@ -8,9 +13,12 @@ def check(
     begin: int, end: int, scratch: Words, out: Words, indices: Words, low: int, high: int, exempts: int, exempt: int
 ) -> int:
     """Copy indices that lie in [low, high) or are exempt. Any other is left in scratch, as a fault."""
-    for i in range(begin, end):
-        out[i] = indices[i]
-        if not (low <= out[i] < high or (exempts and out[i] == exempt)):
+    faults = 0
+    for i in range(begin, end):  # a loop that can stop early would not be vectorised
+        out[i] = index = indices[i]
+        faults += _is_outside(index, low, high, exempts, exempt)
+    for i in range(begin, end if faults else begin):
+        if _is_outside(out[i], low, high, exempts, exempt):
             scratch[0] = out[i]
             return 1
     return 0
@@ -23,12 +31,18 @@ def take(
     outer_stride: int, index_stride: int, inner_stride: int,
 ) -> int:  # fmt: skip
     """out[o, i] = x[o, indices[i]], into contiguous memory. One item is a pair (o, i)."""
-    outer, i = divmod(begin, count)
-    for item in range(begin, end):
-        source, target = x + (outer * outer_stride + indices[i] * index_stride), out + item * inner
-        for j in range(inner):
-            target[j] = source[j * inner_stride]
-        outer, i = (outer, i + 1) if i + 1 < count else (outer + 1, 0)
+    outer, first = divmod(begin, count)
+    while begin < end:
+        line, target, stop = x + outer * outer_stride, out + outer * count * inner, min(count, first + end - begin)
+        if inner == 1:
+            for i in range(first, stop):
+                target[i] = line[indices[i] * index_stride]
+        else:
+            for i in range(first, stop):
+                source = line + indices[i] * index_stride
+                for j in range(inner):
+                    target[i * inner + j] = source[j * inner_stride]
+        begin, outer, first = begin + stop - first, outer + 1, 0
     return 0
 
 
@@ -45,6 +59,14 @@ def put(
     spans = -(-inner // span)
     for item in range(begin, end):
         outer, left = item // spans, item % spans * span
+        if inner == 1:
+            line, source = x + outer * outer_stride, values + outer * count
+            for i in range(count):
+                if adds:
+                    line[indices[i] * index_stride] += source[i]
+                else:
+                    line[indices[i] * index_stride] = source[i]
+            continue
         for i in range(count):
             target = x + (outer * outer_stride + indices[i] * index_stride + left * inner_stride)
             source = values + ((outer * count + i) * inner + left)
