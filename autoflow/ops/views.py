@@ -324,7 +324,7 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
 
 @remembered
 def _squeezed(x: Spec, dim: int | Sequence[int] | None) -> Shape:
-    axes = () if dim in ((), []) else axes_of("squeeze", dim, x.ndim)
+    axes = () if isinstance(dim, Sequence) and not dim else axes_of("squeeze", dim, x.ndim)
     return tuple(size for axis, size in enumerate(x.shape) if not (size == 1 and axis in axes))
 
 
