@@ -69,6 +69,9 @@ class Unknown:
     def __repr__(self) -> str:
         return "None"
 
+    def __neg__(self) -> Any:
+        return 0 - self
+
     def _refuse(self, *_: object) -> Any:
         raise ValueError("this size is unknown until the graph is fed: give the placeholder a size for that dimension")
 

@@ -38,6 +38,7 @@ from autoflow.ops.convolution import conv1d, conv2d, conv3d
 from autoflow.ops.dropout import alpha_dropout, dropout, dropout1d, dropout2d, dropout3d
 from autoflow.ops.elementary import sigmoid, tanh
 from autoflow.ops.embedding import embedding, embedding_bag, one_hot
+from autoflow.ops.folding import fold, unfold
 from autoflow.ops.grids import affine_grid, grid_sample
 from autoflow.ops.losses import (
     binary_cross_entropy,
@@ -68,7 +69,7 @@ from autoflow.ops.normalization import (
     pairwise_distance,
     rms_norm,
 )
-from autoflow.ops.padding import fold, pad, unfold
+from autoflow.ops.padding import pad
 from autoflow.ops.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from autoflow.core.tensor import Tensor
 from autoflow.nn.module import Module
 from autoflow.nn.stateless import Stateless
-from autoflow.ops import padding, resizing
+from autoflow.ops import folding, padding, resizing
 
 
 class Upsample(
@@ -40,11 +40,11 @@ class PixelUnshuffle(Stateless, of=resizing.pixel_unshuffle):
     """The inverse of `PixelShuffle`."""
 
 
-class Unfold(Stateless, of=padding.unfold):
+class Unfold(Stateless, of=folding.unfold):
     """Gives each sliding block of an image as a column."""
 
 
-class Fold(Stateless, of=padding.fold):
+class Fold(Stateless, of=folding.fold):
     """Adds columns to their sliding blocks of an image."""
 
 

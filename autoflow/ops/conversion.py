@@ -15,6 +15,7 @@ from autoflow.core.dtypes import DType
 from autoflow.core.op import Op
 from autoflow.core.sizes import Shape
 from autoflow.core.spec import Role, Spec
+from autoflow.core.state import local
 from autoflow.core.tensor import Proxy, Tensor
 from autoflow.ops.batching import with_leading_axis
 
@@ -127,15 +128,21 @@ def _converter(dtype: DType) -> Any:
     return convert
 
 
+def _require_untracked(x: Tensor) -> None:
+    if local.state.grad_enabled and not isinstance(x, Proxy) and x.requires_grad:
+        raise RuntimeError("numpy: this tensor requires grad, and NumPy records none: use detach().numpy()")
+
+
 def numpy(self: Tensor, *, force: bool = False) -> np.ndarray:
     """An array that shares this tensor's memory."""
-    if not force and not isinstance(self, Proxy) and self.requires_grad:
-        raise RuntimeError("numpy: this tensor requires grad, and NumPy records none: use detach().numpy()")
+    if not force:
+        _require_untracked(self)
     return arrays.export(self)
 
 
 def _as_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-    return np.array(arrays.peek(self) if copy and not self.requires_grad else numpy(self), dtype, copy=copy)
+    _require_untracked(self)
+    return np.array(arrays.peek(self) if copy else arrays.export(self), dtype, copy=copy)
 
 
 _C_TYPES: dict[DType, Any] = {

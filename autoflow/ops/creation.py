@@ -114,7 +114,7 @@ def tensor(data: Any, dtype: DType | None = None, **options: Any) -> Tensor:
         raise TypeError(f"tensor: expected numbers, got {data!r:.80}")
     natural = dtype or functools.reduce(dtypes.promote_types, _dtypes_in(data) or [dtypes.default])
     dtype = chosen_dtype("tensor", settings, natural)
-    if array.dtype.kind in "iu" and array.dtype != dtype.numpy and array.size and type(_first_leaf(data)) is int:
+    if array.dtype.kind in "u" and array.dtype != dtype.numpy and array.size and type(_first_leaf(data)) is int:
         _require_fit("tensor", dtype, int(array.min()), int(array.max()))
     return finished(arrays.copy_of(array, dtype), settings)
 

@@ -153,7 +153,7 @@ def _skipped(x: Tensor, parts: Sequence[Any]) -> int:
 
 def _basic(x: Tensor, subscript: Any) -> tuple[Tensor, dict[int, Tensor]]:
     """The view that a subscript's integers and slices make, and its index tensors and masks by axis of that view."""
-    if type(subscript) is int:
+    if type(subscript) is int and x._spec.ndim:
         return views.selected(x, 0, subscript), {}
     parts = _parts(subscript)
     axis, skipped, advanced = 0, _skipped(x, parts), {}

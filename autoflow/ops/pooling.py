@@ -77,9 +77,10 @@ def _launch(
 ) -> None:
     """Run a pooling kernel on so many rows of each image."""
     dtype, pooled = written[0].dtype, [*written, *read][1]
-    arguments = (*(builder.dense(view, _ORDER, dtype) for view in read), *image[2:], image[1], *pooled.shape[2:])
+    arrays = [builder.dense(view, _ORDER, dtype) for view in read]
+    sizes = (*image[2:], image[1], *pooled.shape[2:], *itertools.chain(*window))
     time = pooled.numel * math.prod(window[0]) / 4
-    builder.launch(f"pooling.{kernel}", dtype, image[0] * rows, time, written, *arguments, *itertools.chain(*window))
+    builder.launch(f"pooling.{kernel}", dtype, image[0] * rows, time, written, *arrays, *sizes)
 
 
 def _infer_max_pool(x: Spec, *, window: Window, counts: Shape) -> tuple[Spec, Spec]:

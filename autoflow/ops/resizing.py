@@ -104,7 +104,11 @@ def _passes(sizes: Shape, resizing: _Resizing, dtype: DType) -> Iterator[tuple[i
             yield axis, *_taps(count, step, mode, align_corners, dtype)
 
 
-@composite(lambda g, x_spec, resizing: apply(_interpolate_backward, (g,), (tuple(x_spec.shape[2:]), resizing)))
+def _interpolate_gradient(g: Tensor, x_spec: Spec, resizing: _Resizing) -> Tensor:
+    return apply(_interpolate_backward, (g,), (tuple(x_spec.shape[2:]), resizing))
+
+
+@composite(_interpolate_gradient)
 def _interpolate(x: Tensor, *, resizing: _Resizing) -> Tensor:
     sizes, counts = x.shape[2:], resizing.counts
     if resizing.mode in _SMOOTH_MODES:

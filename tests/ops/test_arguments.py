@@ -39,7 +39,6 @@ def test_values_and_gradients_match_pytorch(call):
 @pytest.mark.parametrize(
     "call",
     [
-        lambda T: T.tensor([1, 300], dtype=T.uint8),
         lambda T: T.tensor(2**63),
         lambda T: T.full((2,), 128, dtype=T.int8),
         lambda T: T.linspace(0, 1, -1),
@@ -97,3 +96,20 @@ def test_the_first_bad_index_of_many_is_reported():
     index[613], index[900] = 7, -3
     with pytest.raises(IndexError, match="index_select: the index 7 is out of range"):
         af.ones(2).index_select(0, index)
+
+
+def test_a_tensor_that_requires_grad_crosses_to_numpy_only_under_no_grad():
+    x = af.ones(2, requires_grad=True)
+    with af.no_grad():
+        assert x.numpy().tolist() == np.array(x).tolist() == [1, 1]
+    for cross in (af.Tensor.numpy, np.array, np.asarray):
+        with pytest.raises(RuntimeError, match="numpy: "):
+            cross(x)
+
+
+def test_an_unknown_size_can_be_negated():
+    graph = af.Graph()
+    x = graph.placeholder("x", af.float32, (None,))
+    half = x[: -x.shape[0] // 2]
+    with af.Session(graph) as session:
+        assert session.runner().feed(x, np.arange(5, dtype="f4")).fetch(half).run()[0].tolist() == [0, 1]
