@@ -24,7 +24,7 @@ def as_value(value: Any, dtype: DType) -> Tensor:
     tensor = as_tensor(value)
     if isinstance(value, Tensor) or dtypes.string in (dtype, tensor.dtype):
         return tensor
-    converted = as_tensor(value, dtype)
+    converted = as_tensor(value, dtype) if dtype.is_floating_point else tensor.to(dtype)
     return converted if dtype.is_floating_point or converted.tolist() == tensor.tolist() else tensor
 
 
