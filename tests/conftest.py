@@ -10,8 +10,11 @@ from pathlib import Path
 import pytest
 
 import autoflow as af
+from autoflow.compiler import execution
 
 _PACKAGE_PARENT = Path(af.__file__).parent.parent
+
+execution._TRUSTED = 0  # so that every test meets the interpreter, and then the plan, whatever ran before it
 
 
 class Interpreter:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from autoflow.compiler.plan import Plan
 from autoflow.compiler.program import Program
+from autoflow.compiler.tracing import Trace
 from autoflow.core import strings
 from autoflow.core.op import Call
 from autoflow.core.state import State, deferring, wait_for_others
@@ -14,7 +15,7 @@ from autoflow.core.storage import Holder, Snapshot, Storage, shifted
 from autoflow.hot import hot
 
 _CHEAP_COPY_BYTES = 1 << 20
-_PATIENCE, _CLOSELY = 16, 8
+_TRUSTED, _PATIENCE, _CLOSELY = 8, 16, 8
 
 
 def plan_of(call: Call) -> Plan:
@@ -30,7 +31,7 @@ def execute(call: Call, holders: list[Holder], state: State, shared: bool, /) ->
     `shared` says whether any operand's memory is.
     """
     recording = state.recording
-    if deferring and (len(deferring) > 1 or deferring[0] is not recording):
+    if deferring and (len(deferring) > 1 or deferring[0] is not recording) and type(recording) is not Trace:
         wait_for_others(recording, holders, [holders[index] for index in call.writes])
     if shared and not _prepare_shared(call, holders, state):
         recording = None
@@ -112,8 +113,9 @@ def interpret(program: Program, ports: Sequence[int], holders: Sequence[Holder],
 class Tiered:
     """Runs a program as a plan would: by interpreting it at first, and compiled once that is likely to pay.
 
-    That is its second run if this follows the first closely, as in a training loop. One program among
-    very many, as with sequences of all lengths, has to come back more often.
+    The first few programs of a process are likely to be its training step, and are compiled at once. A later
+    one is compiled for its second run if this follows the first closely. One program among very many, as with
+    sequences of all lengths, has to come back more often.
     """
 
     _clock = itertools.count()
@@ -127,7 +129,8 @@ class Tiered:
         if self.plan is None:
             now, before = next(self._clock), self._last_run
             self._runs, self._last_run = self._runs + 1, now
-            if self._runs == 1 or (self._runs < _PATIENCE and now - before > _CLOSELY):
+            is_new = self._runs == 1 or (self._runs < _PATIENCE and now - before > _CLOSELY)
+            if is_new and now >= _TRUSTED:
                 interpret(self.program, self.ports, holders, state)
                 return
             self.plan = Plan.of_program(self.program, self.ports)

@@ -13,7 +13,9 @@ from autoflow.core.storage import Holder, Storage
 from autoflow.core.tensor import Tensor, wrap
 
 
-class _Trace:
+class Trace:
+    """Collects calls on tensors without values, so nothing that is deferred can conflict with them."""
+
     def __init__(self, op: Op) -> None:
         self.op = op
         self.entries: list[tuple[Call, list[Holder]]] = []
@@ -23,7 +25,7 @@ class _Trace:
             raise RuntimeError(f"{self.op}: values cannot be read while it is traced")
 
 
-def _own_memory(results: Sequence[Tensor], trace: _Trace) -> list[Tensor]:
+def _own_memory(results: Sequence[Tensor], trace: Trace) -> list[Tensor]:
     """Each result as the whole of a memory that the trace made for it alone, by a copy if necessary."""
     sizes = {
         storage: spec.nbytes
@@ -38,7 +40,7 @@ def _own_memory(results: Sequence[Tensor], trace: _Trace) -> list[Tensor]:
 
 def trace(op: Op, params: tuple[Any, ...], specs: Sequence[Spec | None], function: Callable[..., Any]) -> Call:
     """A call whose program does what `function` does to tensors of these specs: return a tensor, several, or None."""
-    state, recorded = local.state, _Trace(op)
+    state, recorded = local.state, Trace(op)
     given = [Storage() for _ in specs]
     saved = state.recording, state.grad_enabled, state.interceptor
     state.recording, state.grad_enabled, state.interceptor = recorded, False, None
