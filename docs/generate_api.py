@@ -41,7 +41,9 @@ def _default(value: Any) -> Any:
 def _signature(member: Any) -> str:
     """The parameters and their defaults. Annotations would double the length of the page."""
     function = member.__init__ if inspect.isclass(member) else member
-    if not inspect.isfunction(function) or isinstance(member, enum.EnumType):
+    if (
+        not inspect.isfunction(function) or isinstance(member, enum.EnumType) or member is autoflow.autograd.GraphNode
+    ):  # users make none
         return ""
     parameters = [
         parameter.replace(annotation=parameter.empty, default=_default(parameter.default))
