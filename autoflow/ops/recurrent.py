@@ -25,71 +25,85 @@ State = Sequence[Tensor]
 """The hidden state, and for an LSTM its memory."""
 
 
+Seeds = Sequence[Tensor | None]
+
+
 class Cell(NamedTuple):
     gates: int
-    step: Callable[[Tensor, Tensor, State], State]
-    """(fed, recurrent, state) to the next state."""
-    gradient: Callable[[State, Tensor, Tensor, State, State], tuple[Tensor, Tensor, Sequence[Tensor | None]]]
-    """(the next state's gradient, fed, recurrent, state, next state) to the gradients of the step's arguments."""
+    """How many times wider than the hidden state the projections are."""
+    step: Callable[[Tensor, Tensor, State], tuple[State, Sequence[Tensor]]]
+    """(fed, recurrent, state) to the next state, and the gates' values that the gradient reads."""
+    gradient: Callable[[State, State, State, Sequence[Tensor], Seeds], tuple[Tensor, Tensor, Seeds]]
+    """(the next state's gradient, state, next state, gates, seeds) to the gradients of the step's arguments.
+
+    `seeds` are the gates' own gradients, which only a higher order has.
+    """
 
 
-def _tanh_gradient(g: State, fed: Tensor, recurrent: Tensor, state: State, new: State) -> Any:
-    gate = g[0] * (1.0 - new[0].square())
+def _plus(first: Tensor, second: Tensor | None) -> Tensor:
+    return first if second is None else first + second
+
+
+def _through_sigmoid(g: Tensor, out: Tensor) -> Tensor:
+    return g * out * (1.0 - out)
+
+
+def _through_tanh(g: Tensor, out: Tensor) -> Tensor:
+    return g * (1.0 - out.square())
+
+
+def _tanh_gradient(g: State, state: State, new: State, gates: Sequence[Tensor], seeds: Seeds) -> Any:
+    gate = _through_tanh(g[0], new[0])
     return gate, gate, [None]
 
 
-def _relu_gradient(g: State, fed: Tensor, recurrent: Tensor, state: State, new: State) -> Any:
+def _relu_gradient(g: State, state: State, new: State, gates: Sequence[Tensor], seeds: Seeds) -> Any:
     gate = where(new[0] <= 0.0, 0.0, g[0])
     return gate, gate, [None]
 
 
-def _lstm_gates(fed: Tensor, recurrent: Tensor) -> tuple[Tensor, ...]:
+def _lstm_step(fed: Tensor, recurrent: Tensor, state: State) -> Any:
     # Added gate by gate, so that every loop of a step has one shape and they all fuse.
-    admit, keep, candidate, emit = (a + b for a, b in zip(fed.chunk(4, -1), recurrent.chunk(4, -1), strict=True))
-    return sigmoid(admit), sigmoid(keep), tanh(candidate), sigmoid(emit)
-
-
-def _lstm_step(fed: Tensor, recurrent: Tensor, state: State) -> State:
-    admit, keep, candidate, emit = _lstm_gates(fed, recurrent)
+    sums = [a + b for a, b in zip(fed.chunk(4, -1), recurrent.chunk(4, -1), strict=True)]
+    admit, keep, candidate, emit = gates = sigmoid(sums[0]), sigmoid(sums[1]), tanh(sums[2]), sigmoid(sums[3])
     memory = keep * state[1] + admit * candidate
-    return emit * tanh(memory), memory
+    return [emit * tanh(memory), memory], gates
 
 
-def _lstm_gradient(g: State, fed: Tensor, recurrent: Tensor, state: State, new: State) -> Any:
-    admit, keep, candidate, emit = _lstm_gates(fed, recurrent)
+def _lstm_gradient(g: State, state: State, new: State, gates: Sequence[Tensor], seeds: Seeds) -> Any:
+    admit, keep, candidate, emit = gates
     squashed = tanh(new[1])
-    memory = g[1] + g[0] * emit * (1.0 - squashed.square())
+    memory = g[1] + _through_tanh(g[0] * emit, squashed)
     parts = [
-        memory * candidate * admit * (1.0 - admit),
-        memory * state[1] * keep * (1.0 - keep),
-        memory * admit * (1.0 - candidate.square()),
-        g[0] * squashed * emit * (1.0 - emit),
+        _through_sigmoid(_plus(memory * candidate, seeds[0]), admit),
+        _through_sigmoid(_plus(memory * state[1], seeds[1]), keep),
+        _through_tanh(_plus(memory * admit, seeds[2]), candidate),
+        _through_sigmoid(_plus(g[0] * squashed, seeds[3]), emit),
     ]
-    gates = cat(parts, -1)
-    return gates, gates, [None, memory * keep]
+    sums = cat(parts, -1)
+    return sums, sums, [None, memory * keep]
 
 
-def _gru_gates(fed: Tensor, recurrent: Tensor) -> tuple[Tensor, ...]:
+def _gru_step(fed: Tensor, recurrent: Tensor, state: State) -> Any:
     inputs, hiddens = fed.chunk(3, -1), recurrent.chunk(3, -1)
     reset, keep = sigmoid(inputs[0] + hiddens[0]), sigmoid(inputs[1] + hiddens[1])
-    return reset, keep, tanh(inputs[2] + reset * hiddens[2]), hiddens[2]
+    candidate = tanh(inputs[2] + reset * hiddens[2])
+    return [candidate + keep * (state[0] - candidate)], [reset, keep, candidate, hiddens[2]]
 
 
-def _gru_step(fed: Tensor, recurrent: Tensor, state: State) -> State:
-    _, keep, candidate, _ = _gru_gates(fed, recurrent)
-    return [candidate + keep * (state[0] - candidate)]
-
-
-def _gru_gradient(g: State, fed: Tensor, recurrent: Tensor, state: State, new: State) -> Any:
-    reset, keep, candidate, recalled = _gru_gates(fed, recurrent)
-    last = g[0] * (1.0 - keep) * (1.0 - candidate.square())
-    shared = [last * recalled * reset * (1.0 - reset), g[0] * (state[0] - candidate) * keep * (1.0 - keep)]
-    return cat([*shared, last], -1), cat([*shared, last * reset], -1), [g[0] * keep]
+def _gru_gradient(g: State, state: State, new: State, gates: Sequence[Tensor], seeds: Seeds) -> Any:
+    reset, keep, candidate, recalled = gates
+    last = _through_tanh(_plus(g[0] * (1.0 - keep), seeds[2]), candidate)
+    shared = [
+        _through_sigmoid(_plus(last * recalled, seeds[0]), reset),
+        _through_sigmoid(_plus(g[0] * (state[0] - candidate), seeds[1]), keep),
+    ]
+    return cat([*shared, last], -1), cat([*shared, _plus(last * reset, seeds[3])], -1), [g[0] * keep]
 
 
 CELLS = {
-    "RNN_TANH": Cell(1, lambda fed, recurrent, state: [tanh(fed + recurrent)], _tanh_gradient),
-    "RNN_RELU": Cell(1, lambda fed, recurrent, state: [relu(fed + recurrent)], _relu_gradient),
+    "RNN_TANH": Cell(1, lambda fed, recurrent, state: ([tanh(fed + recurrent)], []), _tanh_gradient),
+    "RNN_RELU": Cell(1, lambda fed, recurrent, state: ([relu(fed + recurrent)], []), _relu_gradient),
     "LSTM": Cell(4, _lstm_step, _lstm_gradient),
     "GRU": Cell(3, _gru_step, _gru_gradient),
 }
@@ -97,7 +111,7 @@ CELLS = {
 
 @composite()
 def _cell(fed: Tensor, recurrent: Tensor, *state: Tensor, mode: str) -> State:
-    return CELLS[mode].step(fed, recurrent, state)
+    return CELLS[mode].step(fed, recurrent, state)[0]
 
 
 def step(mode: str, fed: Tensor, recurrent: Tensor, state: State) -> State:
@@ -113,48 +127,41 @@ def _over_time(values: dict[int, Tensor]) -> Tensor:
     return stack([values[time] for time in sorted(values)])
 
 
-def _plus(first: Tensor, second: Tensor | None) -> Tensor:
-    return first if second is None else first + second
-
-
 def _scan(
     fed: Tensor, weight: Tensor, bias: Tensor | None, projection: Tensor | None, active: Tensor | None, *start: Tensor,
     mode: str, reverse: bool,
 ) -> list[Tensor]:  # fmt: skip
-    """Every step's recurrent projection, which the gradient reads, and each part of every step's state."""
-    weight = weight.mT.contiguous().mT  # as the products read it, once for all steps
+    """The history of each part of the state, and then that of each gate."""
     inputs = fed.unbind()
     state: State = start
     history: dict[int, Sequence[Tensor]] = {}
     for time in _order(len(inputs), reverse):
-        recurrent = linear(state[0], weight, bias)
-        new = CELLS[mode].step(inputs[time], recurrent, state)
+        new, gates = CELLS[mode].step(inputs[time], linear(state[0], weight, bias), state)
         if projection is not None:
-            new = [linear(new[0], projection), *new[1:]]
+            new, gates = [linear(new[0], projection), *new[1:]], []
         state = new if active is None else [where(active[time], *pair) for pair in zip(new, state, strict=True)]
-        history[time] = [recurrent, *state]
-    return [_over_time({time: parts[i] for time, parts in history.items()}) for i in range(1 + len(start))]
+        history[time] = [*state, *gates]
+    return [_over_time({time: parts[i] for time, parts in history.items()}) for i in range(len(history[0]))]
 
 
 @composite()
 def _scan_gradient(
-    fed: Tensor, weight: Tensor, active: Tensor | None, recurrent: Tensor, recurrent_seed: Tensor | None, *tensors: Any,
-    mode: str, reverse: bool,
-) -> list[Tensor]:  # fmt: skip
-    """`tensors` holds, for each part of the state in turn: its start, its history, and that history's gradient."""
-    start, histories, seeds = tensors[::3], tensors[1::3], tensors[2::3]
-    order = _order(fed.shape[0], reverse)
-    states = [start, *([history[time] for history in histories] for time in order)]
+    weight: Tensor, active: Tensor | None, *tensors: Any, mode: str, reverse: bool, parts: int
+) -> list[Tensor]:
+    """`tensors` holds the `parts` of the starting state, and then each result of the scan with its gradient."""
+    start, histories, gradients = tensors[:parts], tensors[parts::2], tensors[parts + 1 :: 2]
+    order = _order(histories[0].shape[0], reverse)
+    states = [start, *([history[time] for history in histories[:parts]] for time in order)]
     carried = [part.new_zeros(part.shape) for part in start]
     fed_gradients, recurrent_gradients = {}, {}
     for count, time in reversed(list(enumerate(order))):
-        total = [_plus(part, None if seed is None else seed[time]) for part, seed in zip(carried, seeds, strict=True)]
+        seeds = [None if gradient is None else gradient[time] for gradient in gradients]
+        total, gates = list(map(_plus, carried, seeds)), [history[time] for history in histories[parts:]]
         g = total if active is None else [where(active[time], part, 0.0) for part in total]
-        fed_gradients[time], gates, direct = CELLS[mode].gradient(
-            g, fed[time], recurrent[time], states[count], states[count + 1]
+        fed_gradients[time], recurrent_gradients[time], direct = CELLS[mode].gradient(
+            g, states[count], states[count + 1], gates, seeds[parts:]
         )
-        recurrent_gradients[time] = gates = _plus(gates, None if recurrent_seed is None else recurrent_seed[time])
-        carried = [_plus(gates @ weight, direct[0]), *direct[1:]]
+        carried = [_plus(recurrent_gradients[time] @ weight, direct[0]), *direct[1:]]
         if active is not None:
             carried = [part + where(active[time], 0.0, held) for part, held in zip(carried, total, strict=True)]
     hiddens = [histories[0][1:], start[0][None]] if reverse else [start[0][None], histories[0][:-1]]
@@ -163,11 +170,10 @@ def _scan_gradient(
 
 
 def _gradient(
-    g: Sequence[Tensor | None], fed: Tensor, weight: Tensor, active: Tensor | None, start: State, out: Sequence[Tensor],
-    mode: str, reverse: bool,
-) -> list[Tensor | None]:  # fmt: skip
-    tensors = [tensor for triple in zip(start, out[1:], g[1:], strict=True) for tensor in triple]
-    gradients = apply(_scan_gradient, (fed, weight, active, out[0], g[0], *tensors), (mode, reverse))
+    g: Seeds, weight: Tensor, active: Tensor | None, start: State, out: Sequence[Tensor], mode: str, reverse: bool
+) -> list[Tensor | None]:
+    results = [tensor for pair in zip(out, g, strict=True) for tensor in pair]
+    gradients = apply(_scan_gradient, (weight, active, *start, *results), (mode, reverse, len(start)))
     return [*gradients[:3], None, None, *gradients[3:]]
 
 
@@ -186,7 +192,7 @@ def scan(
     op = _recurrence if projection is None else _projected_recurrence
     steps = fed.shape[0]
     if not known(steps) or steps <= _STRETCH:
-        return apply(op, (fed, weight, bias, projection, active, *start), (mode, reverse))[1:]
+        return apply(op, (fed, weight, bias, projection, active, *start), (mode, reverse))[: len(start)]
     inputs, stretches = fed.split(_STRETCH), {}
     masks = [None] * len(inputs) if active is None else active.split(_STRETCH)
     for number in _order(len(inputs), reverse):
