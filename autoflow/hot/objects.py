@@ -116,7 +116,8 @@ class Objects(Emitter):
         return value
 
     def drop(self, value: ir.Value) -> None:
-        self.shared(_drop, value, result=I32)
+        """Give up a reference. Each place gets a copy of the code, since each has its own odds of freeing."""
+        self.shared(_drop, value, result=I32).callee.attributes.add("alwaysinline")
 
     def fail_if(self, condition: ir.Value) -> None:
         following = self.builder.append_basic_block()
@@ -139,7 +140,7 @@ class Objects(Emitter):
         """Drop a reference if the body fails."""
         outer, self.failure = self.failure, self.builder.append_basic_block()
         with self.builder.goto_block(self.failure):
-            self.drop(value)
+            self.api("Py_DecRef", value, result=VOID)
             self.builder.branch(outer)
         yield value
         self.failure = outer
@@ -223,10 +224,6 @@ class Objects(Emitter):
     def next(self, iterator: ir.Value, index: ir.Value) -> ir.Value:
         return self.shared(_next, iterator, index)
 
-    def clear(self, table: ir.Value, count: int) -> None:
-        """Drop the references in a table."""
-        self.shared(_clear, table, I64(count), result=I32)
-
 
 def _drop(objects: Objects, value: ir.Value) -> ir.Value:
     builder = objects.builder
@@ -234,12 +231,6 @@ def _drop(objects: Objects, value: ir.Value) -> ir.Value:
     builder.store(count, value)
     with builder.if_then(objects.same(count, I64(0))):
         objects.api("_Py_Dealloc", value, result=VOID)
-    return I32(0)
-
-
-def _clear(objects: Objects, table: ir.Value, count: ir.Value) -> ir.Value:
-    with objects.loop(I64(0), count) as index:
-        _drop(objects, objects.pointer(table, index))
     return I32(0)
 
 

@@ -76,6 +76,7 @@ class _Function(Objects):
         self.unassigned = self.builtin("object()")
         self.frame = self.array([self.take(self.unassigned, self.size)] * self.size)
         """The references that are dropped on leaving: the variables', and each loop's iterator."""
+        self.result, self.exit = self.array([NULL]), self.builder.append_basic_block()
         self.spare = [self.at(self.frame, index, 8) for index in range(self.size)]
         self.places = {name: self.spare.pop() for name in assigned}
         self.given: dict[str, ir.Value] = {}
@@ -87,10 +88,11 @@ class _Function(Objects):
         return NotImplementedError(f"hot: cannot translate `{ast.unparse(node).splitlines()[0]}` in {self.original}")
 
     def emit(self) -> None:
-        self.failure = self.builder.append_basic_block()
-        with self.builder.goto_block(self.failure):
-            self.clear(self.frame, self.size)
-            self.builder.ret(NULL)
+        self.failure = self.exit
+        with self.builder.goto_block(self.exit):
+            for index in range(self.size):
+                self.drop(self.pointer(self.frame, index))
+            self.builder.ret(self.pointer(self.result, 0))
         self.receive()
         self.run([*self.tree.body, ast.Return(None)])
         self.builder.unreachable()
@@ -149,9 +151,8 @@ class _Function(Objects):
             case ast.Continue() | ast.Break():
                 self.builder.branch(self.loops[-1][isinstance(node, ast.Break)])
             case ast.Return(value):
-                result = self.new(value or ast.Constant(None))
-                self.clear(self.frame, self.size)
-                self.builder.ret(result)
+                self.builder.store(self.new(value or ast.Constant(None)), self.result)
+                self.builder.branch(self.exit)
             case ast.Raise(ast.Call() as error, None):
                 with self.borrowed(error) as (raised,):
                     self.api("PyErr_SetObject", self.type_of(raised), raised, result=VOID)

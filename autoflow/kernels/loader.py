@@ -46,6 +46,7 @@ def _object_code(module: llvm.ModuleRef, symbol: str) -> bytes:
     module.get_function(ENTRY).name = symbol
     module.verify()
     passes = llvm.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
     passes.add_global_dead_code_eliminate_pass()
     passes.add_sroa_pass()
     passes.add_instruction_combine_pass()
