@@ -87,7 +87,7 @@ def copy_of(array: np.ndarray, dtype: DType | None = None) -> Tensor:
     """A new contiguous tensor with an array's values. It is filled at once, even under `jit`."""
     if dtype is dtypes.string or array.dtype.kind in _STRING_KINDS:
         return of_strings(array, dtype)
-    tensor, elements = allocated(_spec_of_copy(array.shape, dtype or array.dtype.type))
+    tensor, elements = allocated(_spec_of_copy(array.shape, dtype, array.dtype))
     if elements.dtype is array.dtype:
         elements[...] = array
     else:
@@ -97,8 +97,8 @@ def copy_of(array: np.ndarray, dtype: DType | None = None) -> Tensor:
 
 
 @functools.lru_cache(1024)
-def _spec_of_copy(shape: Shape, dtype: DType | type) -> Spec:
-    return dense(shape, dtype if isinstance(dtype, DType) else dtypes.named(np.dtype(dtype).name))
+def _spec_of_copy(shape: Shape, wanted: DType | None, given: np.dtype) -> Spec:
+    return dense(shape, wanted or dtypes.named(given.name))
 
 
 def of_strings(data: Any, dtype: DType | None = None) -> Tensor:

@@ -74,7 +74,7 @@ def compiled(functions: Sequence[Any], classes: Sequence[type]) -> dict[Any, Any
     names = [f"{each.__module__}.{each.__qualname__}" for each in functions]
     entry = loader.load(f"hot {names} {sorted(map(cache.file_digest, _files(functions)))} {sys.version}", build)
     table = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_size_t))(entry)()
-    spaces = {each.__module__: each.__globals__ for each in functions} | {"builtins": {}}
+    spaces = {each.__module__: each.__globals__ for each in functions}
     layouts = _layouts(classes)
     builtins = {
         function: interpreter.builtin(function.__name__, table[index], owner=owner_of(function))
@@ -87,7 +87,7 @@ def compiled(functions: Sequence[Any], classes: Sequence[type]) -> dict[Any, Any
             places = layouts.get(text, [])
             table[index] = interpreter.words_forever([interpreter.immortal(sys.intern(text)), len(places), *places])
         else:
-            value = eval(text, spaces[kind])  # a piece of the function's own source
+            value = eval(text, spaces.get(kind, {}))  # a piece of the function's own source
             value = builtins.get(value, value) if inspect.isfunction(value) else value
             table[index] = interpreter.immortal(sys.intern(value) if type(value) is str else value)
     return builtins
