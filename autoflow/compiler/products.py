@@ -197,20 +197,19 @@ class _Product:
         # Read in place, a transposed `a` takes a cache line for every step, and those often crowd into few sets.
         self.packs_a = is_transposed and not is_narrow and _is_adjacent(a, axes.rows, shape)
         is_long = is_transposed and is_narrow and self.depth >= max(4 * _LONG_SUM_DEPTH, 3 * self.rows)
-        self.slabs = -(-self.depth // (_LONG_SUM_DEPTH if is_long else _BLOCK_DEPTH))
-        self.block_depth = self.depth if self.slabs == 1 else even(self.depth, self.slabs, self.lanes)
-        self.slabs = -(-self.depth // self.block_depth)
+        self._cut_depth(_LONG_SUM_DEPTH if is_long else _BLOCK_DEPTH)
         self.panel_depth = self.block_depth | 1  # keeps the panels out of each other's cache sets
         self.is_reused = builder.is_repeated(b) and self.depth * self.columns > _TINY_ELEMENTS
-        self._split_depth()
         self._choose_blocks()
 
-    def _split_depth(self) -> None:
+    def _cut_depth(self, deepest: int) -> None:
         """A long sum into a small result, as in a weight's gradient, is shared out along the sum."""
-        results = self.batch * self.rows * self.columns
-        wanted = min(16, self.slabs, self.depth // (2 * min(self.rows, self.columns)), (1 << 20) // results)
-        wanted = 1 << max(wanted, 1).bit_length() - 1
-        self.slabs_per_split = even(self.slabs, wanted) if wanted >= 4 and self.batch < 8 else self.slabs
+        slabs, results = -(-self.depth // deepest), self.batch * self.rows * self.columns
+        wanted = min(16, slabs, self.depth // (2 * min(self.rows, self.columns)), (1 << 20) // results)
+        splits = 1 << wanted.bit_length() - 1 if wanted >= 4 and self.batch < 8 else 1
+        self.slabs_per_split = even(slabs, splits)
+        self.block_depth = min(self.depth, even(self.depth, splits * self.slabs_per_split, self.lanes))
+        self.slabs = -(-self.depth // self.block_depth)
         self.splits = -(-self.slabs // self.slabs_per_split)
 
     def _choose_blocks(self) -> None:
