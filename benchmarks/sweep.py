@@ -4,6 +4,7 @@
 
 Each case runs small and large, contiguous and transposed, in float32 and float64, forward and with its backward pass.
 The libraries take turns in processes of their own, so that neither's idle threads spin beside the other's work.
+They do so case by case, and each one's best turn counts, so that a slow spell of the machine decides nothing.
 """
 
 from __future__ import annotations
@@ -12,7 +13,6 @@ import argparse
 import functools
 import importlib
 import itertools
-import json
 import statistics
 import subprocess
 import sys
@@ -22,6 +22,7 @@ from typing import Any
 
 import numpy as np
 
+TURNS = 5
 SIDES = {"small": 24, "large": 696}
 CASES: dict[str, Callable[..., Any]] = {
     "add": lambda T, a, b, i: a + b,
@@ -63,7 +64,7 @@ CASES: dict[str, Callable[..., Any]] = {
 def microseconds(function: Callable[[], Any]) -> float:
     for _ in range(3):
         function()
-    times, deadline = [], time.perf_counter() + 0.02
+    times, deadline = [], time.perf_counter() + 0.006
     while len(times) < 5 or time.perf_counter() < deadline:
         start = time.perf_counter()
         function()
@@ -90,6 +91,30 @@ def variants(T: Any) -> Iterator[tuple[str, Callable[[], Any]]]:
     yield "DataLoader epoch", lambda: lambda: list(T.utils.data.DataLoader(data, 64, shuffle=True))
 
 
+def serve(library: str, names: list[str]) -> None:
+    """Time one turn for each line of input, and print the case's label and its time."""
+    for label, make in variants(importlib.import_module(library)):
+        case = functools.cache(make)
+        for _ in range(TURNS * any(name in label for name in names)):
+            input()
+            print(label, microseconds(case()), sep="\t", flush=True)
+    input()
+
+
+def turns(library: str, names: list[str]) -> Iterator[tuple[str, float]]:
+    """The labels and times of a process that works only while it is waited for."""
+    command = [sys.executable, __file__, *names, "--child", library]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
+        assert child.stdin and child.stdout
+        print(file=child.stdin, flush=True)
+        for line in child.stdout:
+            label, elapsed = line.split("\t")
+            yield label, float(elapsed)
+            print(file=child.stdin, flush=True)
+    if child.returncode:
+        raise subprocess.CalledProcessError(child.returncode, command)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", default=[""])
@@ -97,15 +122,13 @@ def main() -> None:
     parser.add_argument("--child", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.child:
-        chosen = variants(importlib.import_module(args.child))
-        print(
-            json.dumps({label: microseconds(make()) for label, make in chosen if any(n in label for n in args.names)})
-        )
+        serve(args.child, args.names)
         return
-    ours, theirs = (
-        json.loads(subprocess.check_output([sys.executable, __file__, *args.names, "--child", library]))
-        for library in ("autoflow", "torch")
-    )
+    ours: dict[str, float] = {}
+    theirs: dict[str, float] = {}
+    for pair in zip(turns("autoflow", args.names), turns("torch", args.names), strict=True):
+        for best, (label, elapsed) in zip((ours, theirs), pair, strict=True):
+            best[label] = min(elapsed, best.get(label, elapsed))
     print(f"{'case':56}{'autoflow us':>12}{'PyTorch us':>12}{'speed-up':>10}")
     for label in sorted(ours, key=lambda label: theirs[label] / ours[label])[: args.top]:
         print(f"{label:56}{ours[label]:12.1f}{theirs[label]:12.1f}{theirs[label] / ours[label]:9.2f}x")
