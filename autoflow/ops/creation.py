@@ -114,7 +114,7 @@ def tensor(data: Any, dtype: DType | None = None, **options: Any) -> Tensor:
         raise TypeError(f"tensor: expected numbers, got {data!r:.80}")
     natural = dtype or functools.reduce(dtypes.promote_types, _dtypes_in(data) or [dtypes.default])
     dtype = chosen_dtype("tensor", settings, natural)
-    if array.dtype.kind in "u" and array.dtype != dtype.numpy and array.size and type(_first_leaf(data)) is int:
+    if array.dtype.kind in "iu" and array.dtype != dtype.numpy and array.size and type(_first_leaf(data)) is int:
         _require_fit("tensor", dtype, int(array.min()), int(array.max()))
     return finished(arrays.copy_of(array, dtype), settings)
 
@@ -236,14 +236,11 @@ def _steps(start: float, end: float, step: float) -> int:
 
 def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Unpack[Options]) -> Tensor:
     """The values from `start` up to but not including `end`. `arange(n)` counts from 0."""
-    bounds = [
-        n.item() if isinstance(n, (Tensor, np.generic)) else n
-        for n in ((0, start, step) if end is None else (start, end, step))
-    ]
-    dtype = chosen_dtype(
-        "arange", options, dtypes.default if any(isinstance(n, float) for n in bounds) else dtypes.int64
-    )
-    return finished(apply(_spaced, (bounds[0], bounds[2]), (derived(_steps, *bounds), dtype)), options)
+    bounds = [0, start, step] if end is None else [start, end, step]
+    bounds = [n.item() if isinstance(n, (Tensor, np.generic)) else n for n in bounds]
+    default = dtypes.default if float in map(type, bounds) else dtypes.int64
+    settings = (derived(_steps, *bounds), chosen_dtype("arange", options, default))
+    return finished(apply(_spaced, (bounds[0], bounds[2]), settings), options)
 
 
 def _evenly_spaced(op: str, start: float, end: float, steps: int) -> np.ndarray:

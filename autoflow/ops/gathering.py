@@ -20,7 +20,8 @@ from autoflow.ops.creation import positions
 
 SAME_SIZE = {1: dtypes.uint8, 2: dtypes.int16, 4: dtypes.float32, 8: dtypes.float64}
 """Moving elements needs only their size, so these kernels serve every dtype."""
-_SPAN = 64
+_MOST_BANDS, _BAND_COST = 32, 32
+"""Threads share a `put` by bands of its target. Each reads every index, which costs as much as so many elements."""
 
 
 def _even_stride(view: View, axes: range) -> int | None:
@@ -55,13 +56,15 @@ def _lower_put_into(builder: ir.Builder, x: View, indices: View, values: View, *
     if dtype is not x.dtype or not _around(x, axis):
         target = builder.temporary(x.shape, dtype)
         builder.copy(target, x)
-    inner = math.prod(x.shape[axis + 1 :])
-    items = math.prod(x.shape[:axis]) * -(-inner // _SPAN) if values.numel else 0
-    arguments = (builder.dense(values, dtype=dtype), builder.dense(indices), indices.numel, inner, _SPAN, adds)
-    kernel_dtype = dtype if adds else SAME_SIZE[dtype.itemsize]
-    builder.launch(
-        "indexing.put", kernel_dtype, items, values.numel / 2, [target], *arguments, *(_around(target, axis) or ())
-    )
+    outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
+    if values.numel:
+        bands = max(1, min(inner // _BAND_COST, _MOST_BANDS // outer))
+        arguments: tuple[ir.Argument, ...] = (
+            builder.dense(values, dtype=dtype), builder.dense(indices), indices.numel, inner,
+            bands, -(-x.shape[axis] // bands), adds, *(_around(target, axis) or ()),
+        )  # fmt: skip
+        kernel_dtype = dtype if adds else SAME_SIZE[dtype.itemsize]
+        builder.launch("indexing.put", kernel_dtype, outer * bands, values.numel / 2, [target], *arguments)
     if target is not x:
         builder.copy(x, target)
 

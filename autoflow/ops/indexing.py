@@ -178,11 +178,9 @@ def _basic(x: Tensor, subscript: Any) -> tuple[Tensor, dict[int, Tensor]]:
 
 def _selection(x: Tensor, advanced: dict[int, Tensor]) -> tuple[Tensor, _Selection]:
     """A view of `x` whose indexed dimensions are consecutive. Where they were not, they come first."""
-    indices = {
-        axis + offset: index
-        for axis, part in advanced.items()
-        for offset, index in enumerate(nonzero(part, as_tuple=True) if _is_mask(part) else [part])
-    }
+    indices: dict[int, Tensor] = {}
+    for axis, part in advanced.items():
+        indices.update(enumerate(nonzero(part, as_tuple=True) if _is_mask(part) else (part,), axis))
     axes = list(indices)
     if axes[-1] - axes[0] >= len(axes):
         return views.movedim(x, axes, list(range(len(axes)))), _Selection(0, list(indices.values()))
@@ -197,8 +195,8 @@ def _get(self: Tensor, subscript: Any) -> Tensor:
         axis, index = advanced.popitem()
         if index._spec.dtype is not dtypes.bool:
             return apply(_index, (x, index), (axis,))
-        chosen = arrays.copy_of(np.flatnonzero(arrays.peek(index)), dtypes.int64)
-        return gathering.take(views.flatten(x, axis, axis + index.ndim - 1), chosen, axis)
+        (chosen,) = arrays.peek(index).ravel().nonzero()
+        return gathering.take(views.flatten(x, axis, axis + index.ndim - 1), arrays.copy_of(chosen), axis)
     x, selection = _selection(x, advanced)
     return apply(_index, (x, *selection.indices), (selection.axis,))
 

@@ -19,6 +19,7 @@ from autoflow.core.tensor import Tensor
 from autoflow.ops import gathering, views
 from autoflow.ops.creation import positions
 from autoflow.ops.joining import cat, split, stack
+from autoflow.ops.remembering import remembered
 from autoflow.ops.scattering import gathered
 
 
@@ -30,10 +31,14 @@ def _flip(x: Tensor, *, axes: Shape) -> Tensor:
     return x
 
 
+@remembered
+def _flipped_axes(rank: int, *dims: int) -> Shape:
+    return axes_of("flip", dims, rank) if dims else ()
+
+
 def flip(input: Tensor, *order: Any, dims: Any = None) -> Tensor:
     """A copy with some dimensions reversed."""
-    chosen = as_shape(order if dims is None else (dims,))
-    return apply(_flip, (input,), (axes_of("flip", chosen, input.ndim),)) if chosen else input.clone()
+    return apply(_flip, (input,), (_flipped_axes(input._spec.ndim, *as_shape(order if dims is None else (dims,))),))
 
 
 def flipud(input: Tensor) -> Tensor:

@@ -54,19 +54,25 @@ def _infer_lowest(keys: Spec, *, count: int) -> Spec:
 
 
 def _lowest_by_numpy(keys: np.ndarray, *, count: int) -> np.ndarray:
+    """With its position in its low bits each key is distinct, so NumPy's vectorised but unstable sort will do."""
     size, low = keys.shape[-1], int(keys.min())
     room = (size - 1).bit_length()
-    if (int(keys.max()) - low) >> (63 - room):
-        return np.argsort(keys, kind="stable")[..., :count]
-    # With its position in its low bits each key is distinct, so NumPy's vectorised but unstable sort will do.
-    packed = keys - low
+    fits = not (int(keys.max()) - low) >> (63 - room)
+    packed = keys - low if fits else keys >> room
     packed <<= room
     packed |= np.arange(size)
-    if size > 2 * count:
+    if fits and size > 2 * count:
         packed.partition(count - 1)
-    chosen = packed[..., :count]
-    chosen.sort()
-    return chosen & ((1 << room) - 1)
+        packed = packed[..., :count]
+    packed.sort()
+    # Keys that differ only in the bits that made room may be out of order, which a stable sort soon mends.
+    doubtful = not fits and (np.diff(packed).view(np.uint64).min(-1) < 1 << room)
+    packed &= (1 << room) - 1
+    if np.any(doubtful):
+        order = packed[doubtful]
+        mended = np.take_along_axis(keys[doubtful], order, -1).argsort(kind="stable")
+        packed[doubtful] = np.take_along_axis(order, mended, -1)
+    return packed[..., :count]
 
 
 def _lower_lowest(builder: ir.Builder, out: ir.View, keys: ir.View, *, count: int) -> None:

@@ -39,6 +39,7 @@ def test_values_and_gradients_match_pytorch(call):
 @pytest.mark.parametrize(
     "call",
     [
+        lambda T: T.tensor([1, 300], dtype=T.uint8),
         lambda T: T.tensor(2**63),
         lambda T: T.full((2,), 128, dtype=T.int8),
         lambda T: T.linspace(0, 1, -1),
@@ -84,11 +85,14 @@ def test_a_float_is_not_taken_for_the_integer_that_was_seen_before():
         x.transpose(0, 1.0)
 
 
-@pytest.mark.parametrize(("size", "count"), [(1, 1), (7, 7), (96, 96), (96, 12), (96, 11), (97, 97), (200, 3)])
-def test_rows_of_any_length_are_sorted_stably(size, count):
-    keys = np.random.default_rng(size).integers(-4, 4, (5, size)) * 2**61
+@pytest.mark.parametrize(("size", "count"), [(1, 1), (7, 7), (96, 96), (96, 12), (96, 11), (97, 97), (200, 30)])
+@pytest.mark.parametrize("spacing", [9, 2**61])
+def test_rows_of_any_length_are_sorted_stably(size, count, spacing):
+    coarse, fine = np.random.default_rng(size).integers(0, 8, (2, 5, size))
+    keys = (coarse - 4) * spacing + fine
     indices = af.tensor(keys).topk(count, largest=False).indices
     np.testing.assert_array_equal(indices.numpy(), keys.argsort(kind="stable")[:, :count])
+    assert af.tensor(keys[0]).topk(count, largest=False).indices.tolist() == indices[0].tolist()
 
 
 def test_the_first_bad_index_of_many_is_reported():

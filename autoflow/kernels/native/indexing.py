@@ -49,31 +49,28 @@ def take(
 @kernel
 def put(
     begin: int, end: int, scratch: Words,
-    x: Elements, values: Elements, indices: Words, count: int, inner: int, span: int, adds: int,
+    x: Elements, values: Elements, indices: Words, count: int, inner: int, bands: int, height: int, adds: int,
     outer_stride: int, index_stride: int, inner_stride: int,
 ) -> int:  # fmt: skip
     """x[o, indices[i]] = values[o, i], or += with `adds`, from contiguous memory and in order of i.
 
-    One item is `span` places of the inner axis for one o, so no two items meet.
+    One item is the indices within one of `bands` ranges of `height` for one o, so no two items meet.
     """
-    spans = -(-inner // span)
-    for item in range(begin, end):
-        outer, left = item // spans, item % spans * span
-        if inner == 1:
-            line, source = x + outer * outer_stride, values + outer * count
-            for i in range(count):
-                if adds:
-                    line[indices[i] * index_stride] += source[i]
-                else:
-                    line[indices[i] * index_stride] = source[i]
-            continue
+    outer, band = divmod(begin, bands)
+    while begin < end:
+        line, source = x + outer * outer_stride, values + outer * count * inner
+        stop = min(bands, band + end - begin)
         for i in range(count):
-            target = x + (outer * outer_stride + indices[i] * index_stride + left * inner_stride)
-            source = values + ((outer * count + i) * inner + left)
-            if adds:
-                for j in range(min(span, inner - left)):
-                    target[j * inner_stride] += source[j]
+            if not band * height <= indices[i] < stop * height:
+                continue
+            target = line + indices[i] * index_stride
+            if inner == 1:
+                target[0] = target[0] + source[i] if adds else source[i]
+            elif adds:
+                for j in range(inner):
+                    target[j * inner_stride] += source[i * inner + j]
             else:
-                for j in range(min(span, inner - left)):
-                    target[j * inner_stride] = source[j]
+                for j in range(inner):
+                    target[j * inner_stride] = source[i * inner + j]
+        begin, outer, band = begin + stop - band, outer + 1, 0
     return 0
