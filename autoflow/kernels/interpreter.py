@@ -1,10 +1,13 @@
-"""What machine code needs of CPython's C interface. All of it is in the stable ABI."""
+"""What machine code needs of CPython's C interface."""
 
 import ctypes
 import itertools
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
+
+if object.__basicsize__ != 16:  # a reference count and a type, which machine code reads
+    raise ImportError("autoflow needs a 64-bit CPython with the GIL: free-threaded and 32-bit builds are not supported")
 
 _METH_FASTCALL = 0x80
 _MEMBERS_OF_TYPE = 72

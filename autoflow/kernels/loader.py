@@ -1,9 +1,11 @@
 """Turn LLVM modules into callable addresses, through the disk cache."""
 
+import contextlib
 import functools
 import os
+import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -72,10 +74,35 @@ def load(description: str, build: Callable[[], llvm.ModuleRef]) -> int:
         return _addresses[description]
 
 
+@contextlib.contextmanager
+def _interrupts_deferred() -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread() or not callable(signal.getsignal(signal.SIGINT)):
+        yield  # nothing would be raised here
+        return
+    heard: list[int] = []
+    handler = signal.signal(signal.SIGINT, lambda number, _: heard.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if heard:
+            signal.raise_signal(signal.SIGINT)
+
+
+@functools.cache
+def _start_numba() -> None:
+    """Once Ctrl-C has broken off one of Numba's imports, it cannot be imported again."""
+    with _interrupts_deferred():
+        from numba.core.registry import cpu_target
+    with _interrupts_deferred():
+        cpu_target.target_context.refresh()
+
+
 def native(name: str, dtype: np.dtype | None = None) -> int:
     """The address of a Numba function, named as `module.function` within `kernels.native`."""
 
     def build() -> llvm.ModuleRef:
+        _start_numba()
         from autoflow.kernels.native import compilation
 
         return compilation.build(name, dtype)

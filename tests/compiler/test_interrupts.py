@@ -102,3 +102,28 @@ def test_an_interrupted_compilation_is_done_again(python):
         print(totals, bool(seen))
     """
     assert python(program) == "[9.0, 9.0, 9.0] True"
+
+
+def test_an_interrupt_while_numba_is_imported_leaves_it_usable(python):
+    program = """
+        import signal, sys
+        import autoflow as af
+        from autoflow.kernels import loader
+
+        class Interrupter:
+            def find_spec(self, name, *_):
+                if name == "numba.core.types.scalars":
+                    sys.meta_path.remove(self)
+                    signal.raise_signal(signal.SIGINT)
+
+        af.ones(3)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        loader.cache.read = lambda key: None
+        sys.meta_path.insert(0, Interrupter())
+        try:
+            af.ones(3).cumsum(0)
+        except KeyboardInterrupt:
+            print(af.ones(3).cumsum(0).tolist())
+    """
+    python("import autoflow; autoflow.ones(3)")  # so that the program's first op needs no Numba
+    assert python(program) == "[1.0, 2.0, 3.0]"
