@@ -77,7 +77,9 @@ def compiled(functions: Sequence[Any], classes: Sequence[type]) -> dict[Any, Any
     spaces = {each.__module__: each.__globals__ for each in functions}
     layouts = _layouts(classes)
     builtins = {
-        function: interpreter.builtin(function.__name__, table[index], owner=owner_of(function))
+        function: interpreter.builtin(
+            function.__name__, table[index], first=inspect.getmodule(function), owner=owner_of(function)
+        )
         for index, function in enumerate(functions, 1)
     }
     for index, (kind, text) in enumerate(json.loads(ctypes.string_at(table[0])), 1 + len(functions)):

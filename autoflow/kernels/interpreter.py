@@ -62,6 +62,5 @@ def builtin(name: str, code: int, *, first: object = None, owner: type | None = 
     anything, pointer = ctypes.py_object, ctypes.c_void_p
     if owner is not None:
         return function("PyDescr_NewMethod", anything, anything, pointer)(owner, ctypes.addressof(definition))
-    return function("PyCFunction_NewEx", anything, pointer, anything, pointer)(
-        ctypes.addressof(definition), first, None
-    )
+    new = function("PyCFunction_NewEx", anything, pointer, anything, anything)
+    return new(ctypes.addressof(definition), first, getattr(first, "__name__", None))

@@ -1,5 +1,10 @@
 """Hot functions are replaced once there is work, and training cannot tell."""
 
+import pickle
+
+import autoflow as af
+from autoflow.autograd import dispatch
+
 TRAIN = """
     import inspect
     import autoflow as af
@@ -27,6 +32,11 @@ def test_machine_code_and_the_interpreter_train_alike(python):
     *native, weights = python(TRAIN, AUTOFLOW_HOT=1).splitlines()
     assert native == ["False", "True"]
     assert python(TRAIN, AUTOFLOW_HOT=0).splitlines() == ["False", "False", weights]
+
+
+def test_a_replaced_function_pickles_by_name():
+    af.ones(1)
+    assert pickle.loads(pickle.dumps(dispatch.apply)) is dispatch.apply
 
 
 def test_every_hot_function_is_imported_with_the_package(python):
