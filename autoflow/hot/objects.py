@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import sys
 from collections.abc import Callable, Iterator, Sequence
 
 import llvmlite.binding as llvm
@@ -110,9 +111,17 @@ class Objects(Emitter):
     def when_exactly(self, value: ir.Value, kind: str) -> contextlib.AbstractContextManager[object]:
         return self.builder.if_then(self.same(self.type_of(value), self.builtin(kind)))
 
+    def recount(self, value: ir.Value, change: int) -> ir.Value:
+        """Change a reference count, and return the new one."""
+        builder, count, step = self.builder, self.builder.load(value, typ=I64), I64(change)
+        if sys.version_info >= (3, 12):  # an immortal object's count is negative in 32 bits, and stays as it is
+            step = builder.select(builder.icmp_signed("<", builder.trunc(count, I32), I32(0)), I64(0), step)
+        builder.store(count := builder.add(count, step), value)
+        return count
+
     def take(self, value: ir.Value, count: int = 1) -> ir.Value:
-        """Add references, as an extension for the stable ABI does."""
-        self.builder.store(self.builder.add(self.builder.load(value, typ=I64), I64(count)), value)
+        """Add references."""
+        self.recount(value, count)
         return value
 
     def drop(self, value: ir.Value) -> None:
@@ -226,10 +235,7 @@ class Objects(Emitter):
 
 
 def _drop(objects: Objects, value: ir.Value) -> ir.Value:
-    builder = objects.builder
-    count = builder.sub(builder.load(value, typ=I64), I64(1))
-    builder.store(count, value)
-    with builder.if_then(objects.same(count, I64(0))):
+    with objects.builder.if_then(objects.same(objects.recount(value, -1), I64(0))):
         objects.api("_Py_Dealloc", value, result=VOID)
     return I32(0)
 
