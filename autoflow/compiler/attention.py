@@ -6,6 +6,7 @@ Scores are held with a row per key, so that the softmax's totals run down column
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from autoflow.compiler import routines
 from autoflow.compiler.routines import Routine, pieces
@@ -41,14 +42,18 @@ def suits(query: Spec, key: Spec, value: Spec) -> bool:
 
 
 class _Head(Routine):
+    """`draws` and `p` are given for dropout."""
+
     def __init__(
-        self, builder: ir.Builder, query: View, key: View, mask: View | None, scale: View, hiding: Hiding
-    ) -> None:
+        self, builder: ir.Builder, query: View, key: View, value: View, mask: View | None, scale: View,
+        draws: View | None, p: View | None, *, hiding: Hiding,
+    ) -> None:  # fmt: skip
         super().__init__(builder, query.shape[:-2], query.dtype)
-        self.query, self.key, self.hiding = self.matrix(query), self.matrix(key), hiding
+        self.query, self.key, self.value = map(self.matrix, (query, key, value))
         self.mask = mask and self.matrix(mask.expanded((*query.shape[:-1], key.shape[-2])))
-        self.scale = self.matrix(scale.expanded((*self.batch, 1, 1)))
-        self.block = _queries_at_once(query.shape[-2])
+        self.draws = draws and self.matrix(builder.dense(draws).expanded((*query.shape[:-1], 1)))
+        self.scale, self.p = (self.matrix(x.expanded((*self.batch, 1, 1))) if x else 0 for x in (scale, p))
+        self.hiding, self.block = hiding, _queries_at_once(query.shape[-2])
 
     def keys_for(self, first: int, count: int) -> int:
         """How many keys these queries can see."""
@@ -67,43 +72,43 @@ class _Head(Routine):
         """The weights of some queries, as (key, query). `slopes` turns from their gradient into the scores'."""
         scores = self.pairings(self.key, self.query, first, count)
         mask = self.mask and self.copy_in_panels(self.mask.sliced(0, first, count).arranged(1, 0), self.block)
+        draws = self.draws and self.draws.sliced(0, first, count)
         self.call(
-            weighing.address_of(self.hiding, self.dtype.numpy), scores, slopes or 0, mask or 0, self.scale,
-            *scores.shape, self.block * self.dtype.itemsize, first, operations=_WEIGHING_OPERATIONS * scores.numel,
+            weighing.address_of(self.hiding, bool(draws), self.dtype.numpy),
+            scores, slopes or 0, mask or 0, self.scale, draws or 0, self.p, *scores.shape,
+            self.block * self.dtype.itemsize, first, operations=_WEIGHING_OPERATIONS * scores.numel,
         )  # fmt: skip
         return scores
 
 
-def attend(
-    builder: ir.Builder, out: View, query: View, key: View, value: View, mask: View | None, scale: View,
-    *, hiding: Hiding,
-) -> None:  # fmt: skip
-    head = _Head(builder, query, key, mask, scale, hiding)
-    out, values = head.matrix(out, is_written=True), head.pack(head.matrix(value))
-    for first, count in pieces(query.shape[-2], head.block):
+def attend(builder: ir.Builder, out: View, *operands: Any, hiding: Hiding) -> None:
+    """The operands are those of a `_Head`."""
+    head = _Head(builder, *operands, hiding=hiding)
+    out, values = head.matrix(out, is_written=True), head.pack(head.value)
+    for first, count in pieces(out.shape[0], head.block):
         with head.scope():
             head.multiply(out.sliced(0, first, count), head.weights(first, count).arranged(1, 0), values)
     head.launch()
 
 
 def differentiate(
-    builder: ir.Builder, query_gradient: View, key_gradient: View, value_gradient: View,
-    g: View, query: View, key: View, value: View, mask: View | None, scale: View, *, hiding: Hiding,
-) -> None:  # fmt: skip
-    """The weights are computed again. The last queries come first, since they see the most keys."""
-    head, queries = _Head(builder, query, key, mask, scale, hiding), query.shape[-2]
+    builder: ir.Builder, to_query: View, to_key: View, to_value: View, g: View, *operands: Any, hiding: Hiding
+) -> None:
+    """The gradients that go to the query, the key and the value. The weights are computed again."""
+    head = _Head(builder, *operands, hiding=hiding)
+    queries, keys = head.query.shape[0], head.key.shape[0]
     seen = head.keys_for(0, queries)
-    for gradient in (key_gradient, value_gradient):
-        builder.copy(gradient.sliced(len(key.shape) - 2, seen, key.shape[-2] - seen), 0)
-    g, value = head.matrix(g), head.matrix(value)
-    gradients = [head.matrix(view, is_written=True) for view in (query_gradient, key_gradient, value_gradient)]
+    for gradient in (to_key, to_value):
+        builder.copy(gradient.sliced(len(head.batch), seen, keys - seen), 0)
+    to_query, to_key, to_value = (head.matrix(view, is_written=True) for view in (to_query, to_key, to_value))
+    g = head.matrix(g)
     finite_keys = head.pack(head.key, only_finite=True)  # a hidden key meets only zeros, and must leave them zero
-    for first, count in reversed(pieces(queries, head.block)):
+    for first, count in reversed(pieces(queries, head.block)):  # the last see the most keys, so they start the totals
         with head.scope():
-            slopes = head.pairings(value, g, first, count)
+            slopes = head.pairings(head.value, g, first, count)
             weights = head.weights(first, count, slopes)
-            head.multiply(gradients[0].sliced(0, first, count), slopes.arranged(1, 0), finite_keys)
-            for total, block, factor in ((gradients[1], slopes, head.query), (gradients[2], weights, g)):
+            head.multiply(to_query.sliced(0, first, count), slopes.arranged(1, 0), finite_keys)
+            for total, block, factor in ((to_key, slopes, head.query), (to_value, weights, g)):
                 rows = head.pack(factor.sliced(0, first, count))
                 head.multiply(total.sliced(0, 0, block.shape[0]), block, rows, accumulate=first + count < queries)
     head.launch()

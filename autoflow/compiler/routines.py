@@ -59,7 +59,7 @@ class Routine:
         self.operands.append(view)
         self.writes += [view.buffer] * is_written
         slot = ir.Buffer(slot=_FIRST_OPERAND + len(self.operands) - 1)
-        return View(slot, 0, view.shape[-2:], view.strides[-2:], self.dtype)
+        return View(slot, 0, view.shape[-2:], view.strides[-2:], view.dtype)
 
     def temporary(self, *shape: int) -> View:
         view = self.builder.temporary(shape, self.dtype)._replace(buffer=_SCRATCH, offset=self.used)
@@ -119,7 +119,7 @@ class Routine:
         size, builder, items = self.dtype.itemsize, self.builder, math.prod(self.batch)
         # One more table lets packing read past the end of the last.
         tables = tuple(i * stride * size for stride in (*self.tables, 0) for i in range(_SLAB))
-        strides = tuple(view.strides[axis] * size for axis in range(len(self.batch)) for view in self.operands)
+        strides = tuple(x.strides[axis] * x.dtype.itemsize for axis in range(len(self.batch)) for x in self.operands)
         calls = len(self.calls) // (2 * layout.CALL_WORDS), tuple(self.calls), tables
         arguments: list[ir.Argument] = [*calls, len(self.batch), self.batch, len(self.operands), strides]
         reads = [view.buffer for view in self.operands if view.buffer not in self.writes]

@@ -1,10 +1,12 @@
 """The softmax inside attention and its gradient, in place, on a block that has a row per key and a column per query.
 
-    weigh(scores, slopes, mask, scale, keys, queries, pitch, first_query)
+    weigh(scores, slopes, mask, scale, draws, p, keys, queries, pitch, first_query)
 
 turns `scores` into the softmax of `scores * scale[0]` down each column, or into zeros where every key is hidden. If
 `slopes` is not null, it holds the gradient of these weights, and becomes that of the scores. The rows of all three
 blocks are `pitch` bytes apart, and are read and written in whole vectors.
+
+With dropout, `draws` has a random word for each query, and `p[0]` is the float64 chance of dropping a weight.
 """
 
 import enum
@@ -17,7 +19,7 @@ from llvmlite import ir
 
 from autoflow.kernels import loader, target, vector_math
 from autoflow.kernels.emitting import Emitter, Variable
-from autoflow.kernels.lanes import FLOAT64, I32, I64, INT32, POINTER, Lanes, where
+from autoflow.kernels.lanes import FLOAT32, FLOAT64, I32, I64, INT32, INT64, POINTER, UINT32, Lanes, where
 from autoflow.kernels.tile import smaller
 
 
@@ -30,17 +32,28 @@ class Hiding(enum.Enum):
     BY_ADDING_MASK = enum.auto()
 
 
+def survives(draw: Lanes, key: Lanes, p: Lanes) -> Lanes:
+    """Whether dropout keeps a weight, from its query's random word and its key's position, so no pass has to store it.
+
+    The hash has the multipliers of MurmurHash3's finalizer, with one half of the word going in before each.
+    """
+    word = key.to(UINT32) * 0x9E3779B9 + draw.to(UINT32)
+    word = ((word ^ (word >> 16)) * 0x85EBCA6B) ^ (draw >> 32).to(UINT32)
+    word = (word ^ (word >> 13)) * 0xC2B2AE35
+    return (word >> 8).view(INT32).to(FLOAT32) * 2.0**-24 >= p
+
+
 @functools.cache
-def address_of(hiding: Hiding, dtype: np.dtype) -> int:
-    return loader.load(f"weigh {hiding} {dtype}", lambda: _WeighEmitter(hiding, dtype).emit())
+def address_of(hiding: Hiding, drops: bool, dtype: np.dtype) -> int:
+    return loader.load(f"weigh {hiding} {drops} {dtype}", lambda: _WeighEmitter(hiding, drops, dtype).emit())
 
 
 class _WeighEmitter:
-    def __init__(self, hiding: Hiding, dtype: np.dtype) -> None:
-        self.hiding, self.dtype = hiding, dtype
-        self.emitter = Emitter.function([POINTER] * 4 + [I64] * 4, target.VECTOR_BYTES // dtype.itemsize)
+    def __init__(self, hiding: Hiding, drops: bool, dtype: np.dtype) -> None:
+        self.hiding, self.drops, self.dtype = hiding, drops, dtype
+        self.emitter = Emitter.function([POINTER] * 6 + [I64] * 4, target.VECTOR_BYTES // dtype.itemsize)
         self.builder = self.emitter.builder
-        self.scores, self.slopes, self.mask, scale, *sizes = self.builder.function.args
+        self.scores, self.slopes, self.mask, scale, self.draws, self.p, *sizes = self.builder.function.args
         self.keys, self.queries, self.pitch, self.first_query = sizes
         self.scale = self.emitter.load_one(scale, dtype)
         self.column = I64(0)
@@ -53,7 +66,9 @@ class _WeighEmitter:
                 seen = smaller(builder, seen, builder.add(query, I64(emitter.count)))
             self._softmax(query, seen)
             with builder.if_then(builder.icmp_signed("!=", builder.ptrtoint(self.slopes, I64), I64(0))):
+                self._drop(self.slopes, seen)
                 self._gradient()
+            self._drop(self.scores, seen)
         return emitter.finish()
 
     def _place(self, block: ir.Value, key: ir.Value) -> ir.Value:
@@ -92,6 +107,18 @@ class _WeighEmitter:
             self._store(self.scores, key, self._load(self.scores, key) * norm)
         with emitter.loop(seen, self.keys) as key:
             self._store(self.scores, key, zero)
+
+    def _drop(self, block: ir.Value, seen: ir.Value) -> None:
+        if not self.drops:
+            return
+        emitter, builder, draws = self.emitter, self.builder, Variable(self.emitter.constant(0, INT64))
+        place, rest = emitter.at(self.draws, self.column, INT64.itemsize), builder.sub(self.queries, self.column)
+        emitter.whole_or_part(rest, lambda part: draws.set(emitter.load(place, INT64, part)))
+        p = emitter.load_one(self.p, FLOAT64)
+        gain = (1 / (1 - p)).to(self.dtype)
+        with emitter.loop(I64(0), seen) as key:
+            is_kept = survives(draws.get(), emitter.splat(builder.trunc(key, I32), INT32), p)
+            self._store(block, key, self._load(block, key) * where(is_kept, gain, 0))
 
     def _gradient(self) -> None:
         emitter, total = self.emitter, Variable(self.emitter.constant(0, FLOAT64))

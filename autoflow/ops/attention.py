@@ -1,7 +1,7 @@
 """Scaled dot-product attention, a block of the score matrix at a time, so that memory is linear in the lengths.
 
-It is spelled out in other ops, which serves dropout, higher orders, `vmap` and export. Where they can, plain runs
-go through `compiler.attention` instead.
+It is spelled out in other ops, which serves higher orders, `vmap` and export. Where they can, plain runs go through
+`compiler.attention` instead.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from autoflow.core.op import Op, composite
 from autoflow.core.sizes import known
 from autoflow.core.spec import Spec, dense
 from autoflow.core.tensor import Proxy, Tensor
-from autoflow.kernels.weighing import Hiding
+from autoflow.kernels.weighing import Hiding, survives
 from autoflow.ops import random
 from autoflow.ops.arithmetic import where
 from autoflow.ops.checks import require_floating
@@ -30,7 +30,9 @@ from autoflow.ops.views import sliced
 
 _BLOCK = 128
 
-_draw = elementwise_op(random._drawn, cost=50)
+_survives = elementwise_op(
+    survives, typing=lambda *_: ([dtypes.int64, dtypes.int32, dtypes.float32], dtypes.bool), cost=12
+)
 
 
 class _Span(NamedTuple):
@@ -63,7 +65,7 @@ class _Scores(NamedTuple):
     query: Tensor
     key: Tensor
     mask: Tensor | None
-    seed: Tensor | None
+    draws: Tensor | None
     p: Tensor | None
     causal: bool
 
@@ -86,13 +88,9 @@ class _Scores(NamedTuple):
         return scores
 
     def dropped(self, x: Tensor, rows: _Span, columns: _Span) -> Tensor:
-        """Dropout of a block. Each draw depends on its position alone, so no pass has to store it for another."""
-        if self.seed is None or self.p is None:
+        if self.draws is None or self.p is None:
             return x
-        batch = positions(math.prod(x.shape[:-2])).reshape(*x.shape[:-2], 1, 1)
-        row = batch * self.query.shape[-2] + rows.positions()[:, None]
-        bits = apply(_draw, (self.seed, row * self.key.shape[-2] + columns.positions()))
-        return thinned(x, random._fraction(bits, x.new_zeros(())) >= self.p, self.p)
+        return thinned(x, apply(_survives, (rows.of(self.draws), columns.positions().int(), self.p)), self.p)
 
 
 def _softmax_terms(scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -110,14 +108,12 @@ def _laid_out_like(x: Spec, features: int) -> Spec:
     return dense((*x.shape[:-1], features), x.dtype, (*order, x.ndim - 1))
 
 
-def _infer_by_heads(query: Spec, key: Spec, value: Spec, mask: Spec | None, scale: Spec, *, hiding: Hiding) -> Spec:
+def _infer_by_heads(query: Spec, key: Spec, value: Spec, *others: Spec | None, hiding: Hiding) -> Spec:
     return _laid_out_like(query, value.shape[-1])
 
 
-def _infer_gradient_by_heads(
-    g: Spec, query: Spec, key: Spec, value: Spec, mask: Spec | None, scale: Spec, *, hiding: Hiding
-) -> tuple[Spec, ...]:
-    return tuple(_laid_out_like(x, x.shape[-1]) for x in (query, key, value))
+def _infer_gradient_by_heads(g: Spec, *operands: Spec, hiding: Hiding) -> tuple[Spec, ...]:
+    return tuple(_laid_out_like(x, x.shape[-1]) for x in operands[:3])
 
 
 _by_heads = Op("attention_by_heads", _infer_by_heads, attention.attend)
@@ -131,29 +127,31 @@ def _goes_by_heads(query: Tensor, key: Tensor, value: Tensor, *others: Tensor | 
     return attention.suits(query._spec, key._spec, value._spec)
 
 
-def _apply_by_heads(op: Op, tensors: Sequence[Tensor], mask: Tensor | None, scale: Tensor, causal: bool) -> Any:
-    dtype = tensors[0].dtype
-    if mask is None:
-        return apply(op, (*tensors, None, scale.to(dtype)), (Hiding.FUTURE if causal else Hiding.NOTHING,))
-    hiding = Hiding.ZEROS_OF_MASK if mask.dtype is dtypes.bool else Hiding.BY_ADDING_MASK
-    return apply(op, (*tensors, mask.to(dtype), scale.to(dtype)), (hiding,))
+def _apply_by_heads(
+    op: Op, tensors: Sequence[Tensor], mask: Tensor | None, scale: Tensor,
+    draws: Tensor | None, p: Tensor | None, causal: bool,
+) -> Any:  # fmt: skip
+    dtype, hiding = tensors[0].dtype, Hiding.FUTURE if causal else Hiding.NOTHING
+    if mask is not None:
+        hiding, mask = Hiding.ZEROS_OF_MASK if mask.dtype is dtypes.bool else Hiding.BY_ADDING_MASK, mask.to(dtype)
+    return apply(op, (*tensors, mask, scale.to(dtype), draws, p if p is None else p.to(dtypes.float64)), (hiding,))
 
 
 @composite()
 def _attention_gradient(
     g: Tensor, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: Tensor,
-    seed: Tensor | None, p: Tensor | None, *, causal: bool, wants_mask: bool,
+    draws: Tensor | None, p: Tensor | None, *, causal: bool, wants_mask: bool,
 ) -> list[Tensor]:  # fmt: skip
     """The queries' gradient by blocks of rows, then the others by blocks of columns, so that no sum spans blocks.
 
     With one block each way the passes are the same, and a plan runs the shared work once.
     """
-    if seed is None and not wants_mask and _goes_by_heads(query, key, value, g, mask, scale):
-        return list(_apply_by_heads(_gradient_by_heads, (g, query, key, value), mask, scale, causal))
+    if not wants_mask and _goes_by_heads(query, key, value, g, mask, scale, draws):
+        return list(_apply_by_heads(_gradient_by_heads, (g, query, key, value), mask, scale, draws, p, causal))
     rows_blocks, columns_blocks = _blocks(query.shape[-2]), _blocks(key.shape[-2])
     # A plan would keep every block of the forward pass if these scores were computed in just the same way.
     factors = (query * scale, key) if len(rows_blocks) == 1 else (query, key * scale)
-    scores = _Scores(*factors, mask, seed, p, causal)
+    scores = _Scores(*factors, mask, draws, p, causal)
     finite_key = where(key.isfinite(), key, 0.0)  # a hidden key meets only zeros, and must leave them zero
 
     def weights_gradient(rows: _Span, columns: _Span) -> Tensor:
@@ -183,20 +181,20 @@ def _attention_gradient(
 
 def _gradient(
     g: Tensor, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: Tensor,
-    seed: Tensor | None, p: Tensor | None, causal: bool, needed: Sequence[bool],
+    draws: Tensor | None, p: Tensor | None, causal: bool, needed: Sequence[bool],
 ) -> Sequence[Tensor]:  # fmt: skip
-    return apply(_attention_gradient, (g, query, key, value, mask, scale, seed, p), (causal, needed[3]))
+    return apply(_attention_gradient, (g, query, key, value, mask, scale, draws, p), (causal, needed[3]))
 
 
 @composite(_gradient)
 def _attention(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: Tensor,
-    seed: Tensor | None, p: Tensor | None, *, causal: bool,
+    draws: Tensor | None, p: Tensor | None, *, causal: bool,
 ) -> Tensor:  # fmt: skip
     """The operands have one batch shape. A mask has at least two dimensions, and is not given with `causal`."""
-    if seed is None and _goes_by_heads(query, key, value, mask, scale):
-        return _apply_by_heads(_by_heads, (query, key, value), mask, scale, causal)
-    scores, results = _Scores(query * scale, key, mask, seed, p, causal), []
+    if _goes_by_heads(query, key, value, mask, scale, draws):
+        return _apply_by_heads(_by_heads, (query, key, value), mask, scale, draws, p, causal)
+    scores, results = _Scores(query * scale, key, mask, draws, p, causal), []
     for rows in _blocks(query.shape[-2]):
         columns = scores.keys_for(rows)
         _, powers, norm = _softmax_terms(scores.block(rows, columns))
@@ -222,9 +220,9 @@ def without_hidden(x: Tensor, mask: Tensor | None) -> Tensor:
 
 
 @composite(differentiable=False)
-def _seed(state: Tensor, like: Tensor) -> Tensor:
-    """`like` ties the draw to a Graph, if there is one, so that each run draws afresh."""
-    return random.bits(state, ())
+def _draws(state: Tensor, query: Tensor) -> Tensor:
+    """A random word for each query, from which its weights' dropout follows."""
+    return random.bits(state, (*query.shape[:-1], 1))
 
 
 _NAME = "scaled_dot_product_attention"
@@ -270,6 +268,6 @@ def scaled_dot_product_attention(
         attn_mask = _checked_mask(attn_mask, (*batch, query.shape[-2], key.shape[-2]), query, is_causal)
     wide = dtypes.computed_as(dtype)
     operands = query.to(wide), key.to(wide), without_hidden(value.to(wide), attn_mask), attn_mask
-    dropout = (apply(_seed, (random.state_of(None), query)), float(dropout_p)) if dropout_p else (None, None)
+    dropout = (apply(_draws, (random.state_of(None), query)), float(dropout_p)) if dropout_p else (None, None)
     factor = query.shape[-1] ** -0.5 if scale is None else float(scale)
     return apply(_attention, (*operands, factor, *dropout), (bool(is_causal),)).to(dtype)

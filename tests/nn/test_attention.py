@@ -101,10 +101,11 @@ def test_a_row_masked_by_a_huge_finite_number_has_the_gradient_of_uniform_weight
     assert_same(value_gradient, (result.cos().sum(1, True) / 3).expand(heads, 3, 4))
 
 
-def test_dropout_drops_the_same_weights_forward_and_backward():
+@either_path
+def test_dropout_drops_the_same_weights_forward_and_backward(heads):
     af.manual_seed(0)
-    q, k = af.tensor(normal(2, 150, 4)), af.tensor(normal(2, 140, 4))
-    v = af.eye(140).expand(2, 140, 140).clone().requires_grad_()
+    q, k = af.tensor(normal(2 * heads, 150, 4)), af.tensor(normal(2 * heads, 140, 4))
+    v = af.eye(140).expand(2 * heads, 140, 140).clone().requires_grad_()
     weights, whole = (F.scaled_dot_product_attention(q, k, v, dropout_p=p) for p in (0.25, 0.0))
     kept = weights != 0
     assert abs(kept.float().mean().item() - 0.75) < 0.01 and not af.equal(kept[0], kept[1])
@@ -112,12 +113,25 @@ def test_dropout_drops_the_same_weights_forward_and_backward():
     assert_same(af.autograd.grad(weights.sum(), v)[0][..., 0], weights.sum(1))
 
 
-def test_dropout_has_the_gradient_of_the_mask_that_it_drew():
-    q = af.tensor(normal(5, 4), requires_grad=True)
+@either_path
+def test_dropout_has_the_gradients_of_the_mask_that_it_drew(heads):
+    def two_orders(result):
+        (slope,) = af.autograd.grad(result.sin().sum(), q, create_graph=True)
+        return [slope, *af.autograd.grad(slope.square().sum(), q)]
+
+    q = af.tensor(normal(heads, 5, 4), requires_grad=True)
     k, v = af.tensor(normal(6, 4)), af.eye(6)
     weights = F.scaled_dot_product_attention(q, k, v, dropout_p=0.5)
-    plain = (q @ k.T / 2).softmax(1) * (weights != 0) * 2
-    assert_same(*(af.autograd.grad(result.sin().sum(), q) for result in (weights, plain)))
+    plain = (q @ k.T / 2).softmax(2) * (weights != 0) * 2
+    assert_same(two_orders(weights), two_orders(plain))
+
+
+def test_dropout_treats_each_weight_independently():
+    af.manual_seed(0)
+    kept = F.scaled_dot_product_attention(af.zeros(4, 1024, 1), af.zeros(64, 1), af.eye(64), dropout_p=0.5) != 0
+    signs = kept.numpy().reshape(-1, 64) * 2.0 - 1
+    assert np.abs(signs.T @ signs / len(signs) - np.eye(64)).max() < 5 / math.sqrt(len(signs))
+    assert abs((signs[1:] * signs[:-1]).mean()) < 5 / math.sqrt(signs.size)
 
 
 def test_memory_is_linear_in_the_length(python):
