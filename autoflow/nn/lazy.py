@@ -4,17 +4,61 @@ from __future__ import annotations
 
 from typing import Any
 
-from autoflow.core.tensor import Tensor
+from autoflow.core.spec import Spec
+from autoflow.core.state import local
+from autoflow.core.tensor import Proxy, Tensor
 from autoflow.nn.convolution import Conv1d, Conv2d, Conv3d
 from autoflow.nn.linear import Linear
 from autoflow.nn.module import Module
 from autoflow.nn.normalization import BatchNorm1d, BatchNorm2d, BatchNorm3d
+from autoflow.nn.parameter import Parameter
+from autoflow.ops.creation import empty
+
+
+class _Unsized(Proxy):
+    """A lazy layer's tensor before the first call. It can be converted and copied, and every op on it raises."""
+
+    __slots__ = ()
+    __deepcopy__ = None
+
+    def _apply(self, *_: Any) -> Any:
+        raise ValueError("a lazy layer has no values before its first call: call the model on a batch first")
+
+    def _plain(self) -> Tensor:
+        return empty(self.shape, dtype=self.dtype)
+
+    def to(self, *args: Any, **kwargs: Any) -> Tensor:
+        return _unsized(self._plain().to(*args, **kwargs))
+
+    detach = clone = to
+
+    def copy_(self, source: Tensor) -> Tensor:
+        return self if isinstance(source, _Unsized) else self._apply()
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        plain = self._plain()
+        return _unsized, (Parameter(plain, self.requires_grad) if isinstance(self, Parameter) else plain,)
+
+    def __repr__(self) -> str:
+        return "<unsized until the first call>"
+
+
+class _UnsizedParameter(_Unsized, Parameter):
+    __slots__ = ()
+
+
+def _unsized(tensor: Tensor) -> Tensor:
+    """Make a tensor unsized, in place."""
+    tensor.data = empty((0,) * tensor.ndim, dtype=tensor.dtype)
+    tensor._spec = Spec(tensor.shape, tensor.dtype, tensor._spec.strides, tensor._spec.role)  # not interned
+    tensor.__class__ = _UnsizedParameter if isinstance(tensor, Parameter) else _Unsized
+    return tensor
 
 
 class _Lazy(Module):
     """Takes the arguments of the layer that it becomes, but for the first.
 
-    Its parameters exist from the start, with that size 0, so an optimizer can be given them.
+    Its parameters exist from the start, without values, so an optimizer can be given them.
     """
 
     _becomes: Any
@@ -28,19 +72,37 @@ class _Lazy(Module):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._becomes.__init__(self, 0, *args, **kwargs)
         self._arguments = args, kwargs
+        for tensor in (*self.parameters(), *self.buffers()):
+            if tensor.ndim:
+                _unsized(tensor)
+
+    def reset_parameters(self) -> None:
+        """Nothing: the first call gives the starting values."""
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        own: dict[str, Any] = {}
+        super()._save_to_state_dict(own, prefix, keep_vars)
+        destination.update({key: x._plain() if type(x) is _Unsized else x for key, x in own.items()})
 
     def _become(self, size: int) -> None:
         args, kwargs = self._arguments
         built = self._becomes(size, *args, **kwargs)
         for name, value in built.state_dict().items():
-            tensor = getattr(self, name)
-            tensor.data = value.to(tensor.dtype)
+            if issubclass(type(tensor := getattr(self, name)), _Unsized):
+                tensor.__class__ = Parameter if isinstance(tensor, Parameter) else Tensor
+                if not tensor.numel():  # or else its `data` has been set
+                    tensor.data = value.to(tensor.dtype)
         setattr(self, built._shown[0], size)
         del self._arguments
         self.__class__ = self._becomes
 
     def forward(self, input: Tensor) -> Tensor:
-        self._become(input.size(self._axis))
+        state = local.state
+        outer, state.interceptor = state.interceptor, None  # the starting values are no part of a Graph
+        try:
+            self._become(input.size(self._axis))
+        finally:
+            state.interceptor = outer
         return self.forward(input)
 
 

@@ -255,21 +255,35 @@ class Module:
         return getattr(owner, name)
 
     def state_dict(
-        self, destination: dict[str, Tensor] | None = None, prefix: str = "", keep_vars: bool = False
-    ) -> dict[str, Tensor]:
+        self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
+    ) -> dict[str, Any]:
         """The parameters and persistent buffers by dotted name, added to any `destination`. They are not copies."""
         named = {} if destination is None else destination
-        named.update((prefix + name, tensor if keep_vars else tensor.detach()) for name, tensor in state.entries(self))
+        self._save_to_state_dict(named, prefix, keep_vars)
+        for name, child in self._modules.items():
+            if child is not None:
+                child.state_dict(destination=named, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
         return named
 
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        """Add this Module's own state, without its children's. Subclasses may override it."""
+        state.save_own(self, destination, prefix, keep_vars)
+
     def load_state_dict(
-        self, state_dict: Mapping[str, Tensor], strict: bool = True, assign: bool = False
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> state.IncompatibleKeys:
         """Copy values into the parameters and buffers, or with `assign` let those take over the values' memory.
 
-        Everything is checked before anything is written.
+        A load that is refused changes nothing.
         """
-        return state.load(self, state_dict, strict, assign)
+        return state.load(self, state_dict, strict, assign, builtin=Module._load_from_state_dict)
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, local_metadata: dict[str, Any], strict: bool,
+        missing_keys: list[str], unexpected_keys: list[str], error_msgs: list[str],
+    ) -> None:  # fmt: skip
+        """Load this Module's own state, before its children's, and list what is wrong. Subclasses may override it."""
+        state.load_own(self, state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs)
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
         """Call `fn` on every Module below this one, and then on this one."""

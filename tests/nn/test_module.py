@@ -4,6 +4,7 @@ import collections
 import copy
 import inspect
 import itertools
+import pickle
 
 import pytest
 import torch
@@ -194,6 +195,50 @@ def test_a_lazy_layer_becomes_the_plain_one_and_keeps_its_parameters():
     assert_same(net(x), plain(x))
 
 
+@pytest.mark.parametrize("kind", ["LazyLinear", "LazyBatchNorm1d"])
+@pytest.mark.parametrize(
+    "initialise",
+    [
+        lambda init, layer: init.normal_(layer.weight),
+        lambda init, layer: init.zeros_(layer.bias),
+        lambda init, layer: init.kaiming_uniform_(layer.weight),
+        lambda init, layer: init.trunc_normal_(layer.weight),
+        lambda init, layer: init.orthogonal_(layer.weight),
+        lambda init, layer: layer.bias.detach().fill_(1),
+    ],
+)
+def test_a_lazy_layer_cannot_be_initialised_before_its_first_call(kind, initialise):
+    for T in (af, torch):
+        layer = getattr(T.nn, kind)(1).double()
+        with pytest.raises((ValueError, RuntimeError)):
+            initialise(T.nn.init, layer)
+
+
+def test_a_lazy_layer_loses_nothing_that_is_given_through_data():
+    layer = copy.deepcopy(nn.LazyLinear(2))
+    with pytest.raises(ValueError, match="lazy layer has no values"):
+        layer.bias.data.zero_()
+    layer.bias.data = af.ones(2)
+    assert layer(af.zeros(3)).tolist() == [1, 1]
+
+
+def test_a_lazy_layer_can_be_prepared_before_its_first_call(tmp_path):
+    def prepared(T):
+        net = T.nn.Sequential(T.nn.LazyLinear(2), T.nn.LazyBatchNorm1d()).double()
+        net[0].reset_parameters()
+        net[0].bias.requires_grad = False
+        net[0] = copy.deepcopy(net[0])
+        T.save(net.state_dict(), tmp_path / T.__name__)
+        net.load_state_dict(T.load(tmp_path / T.__name__, weights_only=T is af))
+        optimizer = T.optim.Adam(net.parameters())
+        net(T.tensor(normal(4, 3)).double()).sum().backward()
+        optimizer.step()
+        tensors = net.state_dict(keep_vars=True).values()
+        return [(type(x).__name__, tuple(x.shape), x.element_size(), x.grad is None) for x in tensors]
+
+    assert prepared(af) == prepared(torch)
+
+
 def test_forward_hooks_run_in_order_and_may_replace_values():
     def run(T):
         layer, seen = T.nn.Bilinear(1, 1, 1, bias=False), []
@@ -296,13 +341,31 @@ def test_a_batch_norm_with_its_own_check_and_no_counter_tracks_statistics():
     assert_same(tracked(af), tracked(torch))
 
 
-def test_extra_state_is_not_left_out_in_silence():
-    class Counting(nn.Module):
-        def get_extra_state(self):
-            return 3
+def test_a_pickled_loss_keeps_what_the_older_arguments_chose():
+    def losses(T):
+        layers = pickle.loads(pickle.dumps([T.nn.MSELoss(size_average=False), T.nn.L1Loss(reduce=False)]))
+        return [layer(T.ones(3), T.zeros(3)) for layer in layers]
 
-    with pytest.warns(UserWarning, match="Counting's extra state"):
-        nn.Sequential(Counting()).state_dict()
+    with pytest.warns(UserWarning, match="size_average"):
+        assert_same(losses(af), losses(torch))
+
+
+def test_pytorchs_optimizer_state_reaches_the_same_entries_of_a_parameter_dict(tmp_path):
+    def parts(T):
+        named = T.nn.ParameterDict({"b": T.ones(1), "a": T.ones(1)})
+        return named, T.optim.SGD(named.parameters(), 0.1, momentum=0.9)
+
+    named, optimizer = parts(torch)
+    (named["a"] + 2 * named["b"]).backward()
+    optimizer.step()
+    torch.save(optimizer.state_dict(), tmp_path / "theirs.pt")
+    state = af.load(tmp_path / "theirs.pt")
+    for _ in range(2):
+        named, optimizer = parts(af)
+        optimizer.load_state_dict(state)
+        assert [optimizer.state[named[key]]["momentum_buffer"].item() for key in "ab"] == [1, 2]
+        af.save(optimizer.state_dict(), tmp_path / "ours")
+        state = af.load(tmp_path / "ours")
 
 
 def test_a_subclass_of_parameter_may_take_other_arguments_in_new():
