@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
+import gc
 import itertools
 import threading
+import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +25,7 @@ from autoflow.func.containers import mapped
 from autoflow.graph.operation import CONSTANT, IDENTITY, SIZE, UPDATED, VARIABLE, Operation, Output, Port, references
 from autoflow.graph.ranks import certain, infer_for_any_rank, ranked
 from autoflow.graph.size_rules import dtype_of_size
+from autoflow.nn.module import Module
 from autoflow.nn.parameter import Parameter
 from autoflow.ops import writing
 from autoflow.ops.random import GeneratorState
@@ -31,6 +35,7 @@ if TYPE_CHECKING:
     from autoflow.graph.graph import Graph
 
 _TYPES = {"matmul": "MatMul", "detach": "StopGradient"}
+_NO_CONTAINERS = (Tensor, Module, Operation, Unknown, type, types.FunctionType, types.ModuleType)
 
 
 class BuildError(ValueError, RuntimeError):
@@ -58,6 +63,19 @@ def _interned(spec: Spec | None) -> Spec | None:
 def _truncate(table: dict[Any, Any], count: int) -> None:
     while len(table) > count:
         table.popitem()
+
+
+def _with_outputs_replaced(replace: Callable[[Output], Output], value: Any) -> Any:
+    """A value of any class, or if it holds Outputs a copy of it that holds their replacements."""
+    parts, seen, ends = [value], {id(value)}, {}
+    for part in parts:
+        held = [] if isinstance(part, _NO_CONTAINERS) else gc.get_referents(part)
+        if not held:
+            ends[id(part)] = part
+        parts += [each for each in held if id(each) not in seen]
+        seen.update(map(id, held))
+    replaced = {key: replace(part) for key, part in ends.items() if isinstance(part, Output)}
+    return copy.deepcopy(value, ends | replaced) if replaced else value
 
 
 class Builder:
@@ -152,10 +170,10 @@ class Builder:
         """A constant or a variable that holds a copy of `value`."""
         if isinstance(value, Output):
             raise TypeError(f"{op}: {value!r} has no value yet: give a number, nested lists, an array or a tensor")
-        copy = arrays.copy_of(arrays.peek(value))
+        own = arrays.copy_of(arrays.peek(value))
         role = max(value._spec.role, Role.WEAK)
-        operation = self.create(op, (), (), Spec(copy.shape, copy.dtype, copy._spec.strides, role), name, after)
-        operation.value = copy
+        operation = self.create(op, (), (), Spec(own.shape, own.dtype, own._spec.strides, role), name, after)
+        operation.value = own
         return operation
 
     def variable_for(self, tensor: Tensor) -> Output:
@@ -245,13 +263,11 @@ class Builder:
                 self._writes = outer
             effects = self._effects[pending:]
 
-            def after_effects(leaf: Any) -> Any:
-                if not isinstance(leaf, Output):
-                    return leaf
+            def after_effects(output: Output) -> Output:
                 del self._effects[pending:]
-                return self.create(IDENTITY, (leaf,), (), leaf._spec, after=effects).output()
+                return self.create(IDENTITY, (output,), (), output._spec, after=effects).output()
 
-            return mapped(after_effects, result) if effects else result
+            return mapped(functools.partial(_with_outputs_replaced, after_effects), result) if effects else result
 
     def add(self, op: Op, operands: Sequence[Any], params: tuple[Any, ...]) -> Any:
         """Add the operation for an op, and return its Outputs in the form in which the op returns tensors."""

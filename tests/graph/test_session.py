@@ -1,16 +1,21 @@
 """Sessions and Runners."""
 
+import collections
+import dataclasses
 import json
 import threading
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 
 import autoflow as af
 from autoflow import nn
 from autoflow.graph import session as session_module
 from autoflow.nn import functional as F
+from tests.ops.harness import assert_same
 
 
 def value(session, where):
@@ -110,6 +115,45 @@ def test_buffers_are_updated_only_by_runs_that_need_the_layer(graph):
         with pytest.raises(ValueError, match="uses nothing of this Linear"):
             session.copy_to(nn.Linear(1, 1))
     assert (layer.running_mean.tolist(), layer.num_batches_tracked.item()) == ([3], 2)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Result:
+    y: object
+    rest: object = None
+
+
+@pytest.mark.parametrize(
+    ("pack", "unpack"),
+    [
+        (lambda T, x, y: Result(y, x.shape), lambda result: result.y),
+        (lambda T, x, y: Result(x, [y]), lambda result: result.y),
+        (lambda T, x, y: [types.SimpleNamespace(ys=collections.deque([y]))], lambda result: result[0].ys[0]),
+        (lambda T, x, y: T.distributions.Normal(y, 1.0), lambda result: result.loc),
+    ],
+)
+def test_buffers_are_updated_by_runs_that_need_a_part_of_any_container(graph, pack, unpack):
+    def build(T):
+        class Packing(T.nn.BatchNorm1d):
+            def forward(self, x):
+                return pack(T, x, super().forward(x))
+
+        return Packing(1)
+
+    ours, theirs, x = build(af), build(torch), graph.placeholder("x", af.float32, (None, 1))
+    y, other = unpack(ours(x)), x + 1
+    with af.Session(graph) as session:
+        for fetch in (other, other, y):
+            (value,) = session.runner().feed(x, [[1], [3]]).fetch(fetch).run()
+        session.copy_to(ours)
+    assert_same([value, *ours.buffers()], [unpack(theirs(torch.tensor([[1.0], [3.0]]))), *theirs.buffers()])
+
+
+def test_a_lazy_layer_may_have_its_first_call_in_a_graph(graph):
+    layer = nn.LazyLinear(2)
+    y = layer(graph.constant([1.0, 2.0, 3.0]))
+    assert_same(af.Session(graph).runner().fetch(y).run()[0], layer(af.tensor([1.0, 2.0, 3.0])).detach())
+    assert layer.weight.all()
 
 
 def test_a_module_reads_what_it_has_written_to_a_buffer(graph):
