@@ -105,9 +105,11 @@ def _tolerances(op: str, A: Tensor, atol: float | None, rtol: float | None) -> t
     return atol or 0.0, rtol
 
 
-def pinv(A: Tensor, *, atol: float | None = None, rtol: float | None = None) -> Tensor:
-    """The pseudoinverse, without the singular values up to `atol`, or up to `rtol` times the largest."""
-    return apply(factorisations.PSEUDOINVERSE, (A,), _tolerances("pinv", A, atol, rtol))
+def pinv(A: Tensor, rcond: float | None = None, *, atol: float | None = None, rtol: float | None = None) -> Tensor:
+    """The pseudoinverse, without the singular values up to `atol`, or up to `rtol` or `rcond` times the largest."""
+    if rcond is not None and (atol, rtol) != (None, None):
+        raise TypeError("pinv: rcond is the older name of rtol: give it alone, or give atol and rtol")
+    return apply(factorisations.PSEUDOINVERSE, (A,), _tolerances("pinv", A, atol, rtol if rcond is None else rcond))
 
 
 def matrix_rank(A: Tensor, *, atol: float | None = None, rtol: float | None = None) -> Tensor:

@@ -15,6 +15,7 @@ import numpy as np
 from autoflow.core import arrays, dtypes
 from autoflow.core.tensor import Tensor
 from autoflow.kernels.pool import get_num_threads, set_num_threads
+from autoflow.utils.data import DistributedSampler
 
 Value = TypeVar("Value")
 
@@ -129,7 +130,7 @@ def init() -> Group:
             raise ImportError(
                 "distributed.init: this needs autoflow's `mpi` extra and an MPI library: pip install mpi4py mpich"
             ) from error
-        _current = Group(MPI)
+        _current = DistributedSampler._group = Group(MPI)
         if _current.size > 1:
             _current._end_together()
             _current._share_cores()

@@ -13,7 +13,7 @@ from autoflow.core.tensor import Tensor
 from autoflow.distributed.group import current_group
 from autoflow.func.containers import leaves
 from autoflow.ops.random import get_rng_state
-from autoflow.utils.data import DataLoader, IterableDataset
+from autoflow.utils.data import DataLoader, DistributedSampler, IterableDataset
 from autoflow.utils.data.workers import seed_everything
 
 _FEWEST_SAMPLES = 2
@@ -50,6 +50,8 @@ def shards(loader: DataLoader[Any]) -> Iterator[Shard]:
         return (Shard(batch, _size_of(batch), 1.0) for batch in loader)
     if loader.batch_sampler is None or isinstance(loader.dataset, IterableDataset):
         raise TypeError("shards: to share out its batches among ranks, the data needs indices and a batch size")
+    if isinstance(getattr(loader.batch_sampler, "sampler", None), DistributedSampler):
+        raise TypeError("shards: with a DistributedSampler only rank 0's share would be used: drop the sampler")
     batches, states = group.broadcast(([] if group.rank else list(loader.batch_sampler), _random_states()))
     if group.rank:
         seed_everything(int(np.random.default_rng([group.rank, *states]).integers(2**63)))

@@ -6,6 +6,7 @@ from autoflow.distributions.continuous import Cauchy, Exponential, Gumbel, Lapla
 from autoflow.distributions.discrete import (
     Bernoulli,
     Categorical,
+    Multinomial,
     OneHotCategorical,
     OneHotCategoricalStraightThrough,
     Poisson,
@@ -28,7 +29,7 @@ from autoflow.distributions.transforms import (
 __all__ = [
     "AffineTransform", "Bernoulli", "Beta", "Categorical", "Cauchy", "ComposeTransform", "Dirichlet", "Distribution",
     "ExpTransform", "Exponential", "Gamma", "Gumbel", "Independent", "Laplace", "LogNormal", "MixtureSameFamily",
-    "MultivariateNormal", "Normal", "OneHotCategorical", "OneHotCategoricalStraightThrough", "Poisson",
+    "Multinomial", "MultivariateNormal", "Normal", "OneHotCategorical", "OneHotCategoricalStraightThrough", "Poisson",
     "SigmoidTransform", "SoftplusTransform", "StudentT", "TanhTransform", "Transform", "TransformedDistribution",
     "Uniform", "constraints", "kl_divergence", "register_kl",
 ]  # fmt: skip

@@ -76,6 +76,21 @@ class independent(Constraint):
         return repr(self.base_constraint)
 
 
+class multinomial(Constraint):
+    """Vectors of counts whose sum is at most a bound."""
+
+    is_discrete, event_dim = True, 1
+
+    def __init__(self, upper_bound: int) -> None:
+        self.upper_bound = upper_bound
+
+    def check(self, value: Tensor) -> Tensor:
+        return (value >= 0).all(-1) & (value.sum(-1) <= self.upper_bound)
+
+    def __repr__(self) -> str:
+        return f"positive or zero, with a sum of at most {self.upper_bound}"
+
+
 def _is_lower_cholesky(x: Tensor) -> Tensor:
     return (x == x.tril()).all((-2, -1)) & (x.diagonal(0, -2, -1) > 0).all(-1)
 
@@ -95,6 +110,7 @@ lower_cholesky = _Described("lower triangular, with a positive diagonal", _is_lo
 symmetric = _Described("symmetric", lambda x: x.isclose(x.mT, atol=1e-6).all((-2, -1)), event_dim=2)
 
 __all__ = [
-    "Constraint", "boolean", "independent", "integer_interval", "interval", "lower_cholesky", "nonnegative",
-    "nonnegative_integer", "one_hot", "positive", "real", "real_vector", "simplex", "symmetric", "unit_interval",
+    "Constraint", "boolean", "independent", "integer_interval", "interval", "lower_cholesky", "multinomial",
+    "nonnegative", "nonnegative_integer", "one_hot", "positive", "real", "real_vector", "simplex", "symmetric",
+    "unit_interval",
 ]  # fmt: skip

@@ -79,7 +79,7 @@ class _Choice(Distribution):
     """One of the positions of the last dimension, in proportion to `probs` or to `exp(logits)`."""
 
     arg_constraints: ClassVar[Mapping[str, Constraint]] = {"probs": constraints.simplex, "logits": constraints.real}
-    _is_one_hot = False
+    _draws_vectors = False
 
     def __init__(
         self, probs: Tensor | None = None, logits: Tensor | None = None, validate_args: bool | None = None
@@ -89,7 +89,7 @@ class _Choice(Distribution):
             raise ValueError(f"{type(self).__name__}: expected a vector of {name}, got a 0-d tensor")
         vars(self)[name] = weights / weights.sum(-1, True) if logits is None else weights.log_softmax(-1)
         self._count = weights.shape[-1]
-        super().__init__(weights.shape[:-1], weights.shape[-1:] if self._is_one_hot else (), validate_args)
+        super().__init__(weights.shape[:-1], weights.shape[-1:] if self._draws_vectors else (), validate_args)
 
     @lazy_property
     def probs(self) -> Tensor:
@@ -136,7 +136,7 @@ class Categorical(_Choice):
 class OneHotCategorical(_Choice):
     """`Categorical`, with each choice as a one-hot vector."""
 
-    support, _is_one_hot = constraints.one_hot, True
+    support, _draws_vectors = constraints.one_hot, True
 
     def _encoded(self, choices: Tensor) -> Tensor:
         return (choices.unsqueeze(-1) == positions(self._count)).to(self.probs.dtype)
@@ -168,6 +168,43 @@ class OneHotCategoricalStraightThrough(OneHotCategorical):
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         return self.sample(sample_shape) + (self.probs - self.probs.detach())
+
+
+class Multinomial(_Choice):
+    """How often each position of the last dimension comes up in `total_count` draws of a `Categorical`."""
+
+    _draws_vectors = True
+
+    def __init__(
+        self, total_count: int = 1, probs: Tensor | None = None, logits: Tensor | None = None,
+        validate_args: bool | None = None,
+    ) -> None:  # fmt: skip
+        if not isinstance(total_count, int):
+            raise NotImplementedError(f"Multinomial: total_count={total_count!r} must be one int for the whole batch")
+        self.total_count, self.support = total_count, constraints.multinomial(total_count)
+        super().__init__(probs, logits, validate_args)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.total_count * self.probs
+
+    @property
+    def variance(self) -> Tensor:
+        return self.mean * (1 - self.probs)
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        choices = self._choose((self.total_count, *sample_shape)).movedim(0, -1)
+        counts = choices.new_zeros(self._extended_shape(sample_shape))
+        return counts.scatter_add(-1, choices, choices.new_ones(choices.shape)).to(self.probs.dtype)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        self._validate_sample(value)
+        counts = value.to(self.logits.dtype)
+        orders = (counts.sum(-1) + 1).lgamma() - (counts + 1).lgamma().sum(-1)
+        return orders + (counts * where((counts == 0) & (self.logits == -math.inf), 0.0, self.logits)).sum(-1)
+
+    def entropy(self) -> Tensor:
+        raise self._undefined("entropy")
 
 
 class Poisson(Distribution):

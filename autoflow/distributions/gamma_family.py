@@ -12,6 +12,7 @@ from autoflow.distributions.constraints import Constraint
 from autoflow.distributions.distribution import Distribution
 from autoflow.distributions.utils import limits
 from autoflow.ops.arithmetic import where
+from autoflow.ops.creation import positions
 from autoflow.ops.elementwise import Operand
 from autoflow.ops.joining import stack
 from autoflow.ops.random import randn_like
@@ -72,6 +73,13 @@ class Dirichlet(Distribution):
         return self.concentration / self.concentration.sum(-1, True)
 
     @property
+    def mode(self) -> Tensor:
+        # With every concentration below 1 each corner is a mode, and PyTorch gives the first.
+        corner = (positions(self.event_shape[0]) == 0).to(self.concentration.dtype)
+        excess = where((self.concentration < 1).all(-1, True), corner, (self.concentration - 1).clamp(min=0))
+        return excess / excess.sum(-1, True)
+
+    @property
     def variance(self) -> Tensor:
         return self.mean * (1 - self.mean) / (self.concentration.sum(-1, True) + 1)
 
@@ -116,6 +124,10 @@ class Beta(Distribution):
     @property
     def mean(self) -> Tensor:
         return self._pair.mean[..., 0]
+
+    @property
+    def mode(self) -> Tensor:
+        return self._pair.mode[..., 0]
 
     @property
     def variance(self) -> Tensor:

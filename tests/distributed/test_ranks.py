@@ -111,6 +111,18 @@ def test_only_rank_0_writes_and_a_job_resumes_exactly(launch, tmp_path):
     assert [sorted(os.listdir(tmp_path / rank)) for rank in "01"] == [["run", "run.csv"], []]
 
 
+def test_a_distributed_sampler_knows_its_rank_and_is_not_shared_out_again(launch):
+    code = """
+        sampler = af.utils.data.DistributedSampler(range(5), shuffle=False)
+        try:
+            af.distributed.shards(af.utils.data.DataLoader(range(5), sampler=sampler))
+        except TypeError as error:
+            report(list(sampler), "drop the sampler" in str(error))
+    """
+    ((first, second),) = reports(launch(code))
+    assert [first[1:], second[1:]] == [[[0, 2, 4], True], [[1, 3, 0], True]]
+
+
 def test_shards_cover_each_batch_and_every_rank_augments_anew_in_each_epoch(launch):
     code = """
         import random

@@ -45,6 +45,7 @@ FAMILIES = {
     "Categorical/probs": lambda D, a, b: D.Categorical(a.exp() * b),
     "OneHotCategorical": lambda D, a, b: D.OneHotCategorical(logits=a * b),
     "OneHotCategoricalStraightThrough": lambda D, a, b: D.OneHotCategoricalStraightThrough(a.exp() * b),
+    "Multinomial": lambda D, a, b: D.Multinomial(5, logits=a * b),
     "Poisson": lambda D, a, b: D.Poisson(a.exp() * b),
     "Independent": lambda D, a, b: D.Independent(D.Normal(a, b), 1),
     "MultivariateNormal/covariance": lambda D, a, b: D.MultivariateNormal(a, _covariance(a, b)),
@@ -57,6 +58,7 @@ FAMILIES = {
     ),
 }
 each_family = pytest.mark.parametrize("family", FAMILIES)
+_WITHOUT_DIVERGENCE = ("Cauchy", "Gumbel", "StudentT", "Mixture", "Multinomial", "Transformed")
 _DIGAMMA_TOLERANCE = 1e-2  # in float64, a part in 1e8: PyTorch's trigamma has no more digits
 
 
@@ -111,7 +113,16 @@ def test_formulas_and_their_gradients_match_pytorch(family):
             assert_same(compute(af), compute(torch), _DIGAMMA_TOLERANCE)
 
 
-@pytest.mark.parametrize("family", [f for f in FAMILIES if not f.startswith(("Cau", "Gum", "Stu", "Mix", "Tra"))])
+def test_modes_at_the_edges_and_counts_of_impossible_choices_match_pytorch():
+    def compute(T):
+        shapes, D = T.tensor([0.3, 0.6, 1.0, 2.0]), T.distributions
+        counts = D.Multinomial(2, logits=T.tensor([0.0, -math.inf, 1.0]))
+        return [D.Beta(shapes[:, None], shapes).mode, counts.log_prob(T.tensor([[1.0, 0, 1], [1, 1, 0]]))]
+
+    assert_same(compute(af), compute(torch))
+
+
+@pytest.mark.parametrize("family", [f for f in FAMILIES if not f.startswith(_WITHOUT_DIVERGENCE)])
 def test_divergences_and_their_gradients_match_pytorch(family):
     def compute(T):
         first, second = _parameters(T), _parameters(T, 1)

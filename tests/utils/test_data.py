@@ -251,3 +251,36 @@ def test_a_failing_worker_raises_and_leaves_no_process(sample, timeout, error, m
 def test_bad_arguments_raise(make, error, message):
     with pytest.raises(error, match=message):
         make()
+
+
+def test_a_loaders_iterator_has_its_length():
+    def lengths(library):
+        batches = iter(library.utils.data.DataLoader(rows(library), 4))
+        return len(batches), len(next(batches)), len(batches), len(list(batches))
+
+    assert lengths(af) == lengths(torch)
+
+
+@pytest.mark.parametrize("drop_last", [False, True])
+@pytest.mark.parametrize("count", [0, 1, 6, 10])
+def test_a_distributed_sampler_gives_pytorchs_shares(count, drop_last):
+    def shares(library):
+        kind = library.utils.data.distributed.DistributedSampler
+        samplers = [kind(range(count), 3, rank, shuffle=False, drop_last=drop_last) for rank in range(3)]
+        return [(len(sampler), list(sampler)) for sampler in samplers]
+
+    assert shares(af) == shares(torch)
+
+
+def test_the_ranks_of_a_distributed_sampler_share_each_epochs_shuffle(monkeypatch):
+    def order(epoch):
+        samplers = [data.DistributedSampler(range(12), 3, rank) for rank in range(3)]
+        for sampler in samplers:
+            sampler.set_epoch(epoch)
+        return [index for sampler in samplers for index in sampler]
+
+    assert order(0) == order(0) != order(1) and sorted(order(1)) == list(range(12))
+    monkeypatch.setattr(data.DistributedSampler, "_group", None)
+    for place, message in (((), "call distributed.init"), ((3, 3), "from 0 to 2")):
+        with pytest.raises(ValueError, match=message):
+            data.DistributedSampler(range(12), *place)

@@ -13,6 +13,19 @@ from autoflow.utils.data.sampler import BatchSampler, RandomSampler, SequentialS
 from autoflow.utils.data.workers import Workers
 
 
+class _Pass(Iterator[Any]):
+    """One epoch's batches, with the loader's length."""
+
+    def __init__(self, loader: DataLoader[Any], batches: Iterator[Any]) -> None:
+        self._loader, self._batches = loader, batches
+
+    def __next__(self) -> Any:
+        return next(self._batches)
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+
 class DataLoader(Generic[Sample]):
     """A data set's samples in batches. Each pass over it is an epoch.
 
@@ -80,6 +93,9 @@ class DataLoader(Generic[Sample]):
         return len(self._order())
 
     def __iter__(self) -> Iterator[Any]:
+        return _Pass(self, self._batches())
+
+    def _batches(self) -> Iterator[Any]:
         fetcher = Fetcher(
             self.dataset, self.collate_fn, self.batch_sampler is not None, self.batch_size, self.drop_last
         )

@@ -102,6 +102,13 @@ RECORDS = [
         tolerance=_LOOSE,
     ),
     Record(
+        "linalg.pinv",
+        lambda T, x: [T.linalg.pinv(x.detach(), 0.9), T.linalg.pinv(x, rcond=1e-6)],
+        [fixed(3, 5, 2)],
+        tolerance=_LOOSE,
+        errors=((TypeError, lambda T, x: T.linalg.pinv(x, 0.1, rtol=0.1)),),
+    ),
+    Record(
         "linalg.lstsq",
         lambda T, a, b: [
             T.linalg.lstsq(a, b).solution,
