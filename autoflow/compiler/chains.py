@@ -19,7 +19,8 @@ _TRIFLING_NANOSECONDS = 1500
 _BAND_BYTES = 16 << 10
 """How much of any one array a band should hold."""
 _MOST_IDLE = 0.2
-"""For what share of a chain's work threads may go without a band."""
+_SAVED_NANOSECONDS = 5000
+"""What a launch gains in a chain, in waiting and in fetching rows from other cores."""
 _MOST_LAUNCHES = 256
 
 Span = tuple[float, float]
@@ -75,13 +76,16 @@ class _Rows(NamedTuple):
         most = min(rows.most / scale for rows, scale in scaled)
         return _Rows(count, multiple, least, most, max(self.nbytes, other.nbytes))
 
+    def idle(self, height: int, threads: int) -> float:
+        """How long threads go without a band, as a share of the work."""
+        return -self.count % (height * threads) / self.count
+
     def height(self, threads: int) -> int | None:
         """The rows in a band, unless no bands keep all the threads busy."""
         wanted = min(max(self.nbytes / _BAND_BYTES, self.count / self.most), self.count / self.least)
         for turns in range(int(wanted / threads) + 1, 0, -1):
             height = -(-self.count // (turns * threads * self.multiple)) * self.multiple
-            idle = -self.count % (height * threads)
-            if self.least <= height <= self.most and idle <= _MOST_IDLE * self.count:
+            if self.least <= height <= self.most and self.idle(height, threads) <= _MOST_IDLE:
                 return height
         return None
 
@@ -118,14 +122,20 @@ class _Growing:
         return True
 
     def finished(self) -> list[Chain]:
-        launches, later = list(self.members.values()), separate(self.postponed.values())
-        if len(launches) < 2 or sum(launch.nanoseconds for launch in launches) < 2 * SHARED_NANOSECONDS:
-            return separate(launches) + later
+        return self._chained(list(self.members.values())) + separate(self.postponed.values())
+
+    def _chained(self, launches: list[ir.Launch]) -> list[Chain]:
+        """One chain, unless the work is too short to share or its bands too uneven."""
+        nanoseconds = sum(launch.nanoseconds for launch in launches)
+        if len(launches) < 2 or nanoseconds < 2 * SHARED_NANOSECONDS:
+            return separate(launches)
         assert self.rows is not None
         count, height = self.rows.count, self.rows.height(self.threads)
         assert height is not None
+        if self.rows.idle(height, self.threads) * nanoseconds / self.threads > len(launches) * _SAVED_NANOSECONDS:
+            return separate(launches)
         spans = {b: span for b, (span, *others) in self.touched.items() if not others and span is not _UNDIVIDED}
-        return [Chain([_cut(launch, count, height) for launch in launches], -(-count // height), spans), *later]
+        return [Chain([_cut(launch, count, height) for launch in launches], -(-count // height), spans)]
 
 
 def _cut(launch: ir.Launch, count: int, height: int) -> ir.Launch:

@@ -6,7 +6,8 @@ import itertools
 import math
 from collections.abc import Container, Iterator, Sequence
 
-from autoflow.compiler.nests import Access, Nest, Statement
+from autoflow.compiler.folding import folded
+from autoflow.compiler.nests import Access, Nest, Statement, totalled_as
 from autoflow.core import dtypes, ir
 from autoflow.core.dtypes import DType
 from autoflow.kernels import loader, loop_body
@@ -20,6 +21,9 @@ _ROUND_ROWS = 16
 """Blocks of column totals cannot be cut again for a chain, so their heights should suit other launches too."""
 _BLOCK_NANOSECONDS = 3000
 _NANOSECONDS_PER_OPERATION = 0.04
+_LONG_FORMULAS = range(15, 60)
+"""The costs of formulas whose steps mostly wait for each other, so that two vectors are quicker than one at a time."""
+_LONG_ROW = 64
 _LEAST_COLUMNS = 8
 _STRIDED_COST = 16
 _ROW_COST = 16
@@ -36,12 +40,6 @@ def _converted(x: Lanes) -> Lanes:
     return x
 
 
-def _totalled_as(loop: ir.Loop) -> DType:
-    """float32 is totalled in float64. The order, which depends on what was fused, then almost never shows."""
-    rounds = loop.reducer is not None and loop.reducer.rounds and loop.out.dtype is dtypes.float32
-    return dtypes.float64 if rounds else loop.out.dtype
-
-
 def _loads(nest: Nest) -> Iterator[ir.Buffer]:
     """The buffers that a nest reads from memory, as opposed to from its own statements."""
     made = set()
@@ -51,6 +49,7 @@ def _loads(nest: Nest) -> Iterator[ir.Buffer]:
 
 
 def launches(work: Sequence[Nest | ir.Launch]) -> list[ir.Launch]:
+    work = [part for piece in work for part in (folded(piece) if isinstance(piece, Nest) else [piece])]
     loaded = {buffer for piece in work for buffer in (_loads(piece) if isinstance(piece, Nest) else piece.reads)}
     return [
         launch
@@ -92,7 +91,7 @@ class _Lowering:
                 self.values[access] = self._term(Term(access.dtype.numpy, self._operand(access)))
         arguments = tuple(self._cast(self.values[a], dtype) for a, dtype in zip(inputs, loop.casts, strict=True))
         value = self._term(Term(out.dtype.numpy, None, loop.formula, None, arguments)) if loop.formula else arguments[0]
-        dtype = _totalled_as(loop)
+        dtype = totalled_as(loop)
         value = self._cast(value, dtype)
         if loop.reducer and not self._strides(out)[-1]:
             value = self._term(Term(dtype.numpy, reducer=loop.reducer, inputs=(value,)))
@@ -154,7 +153,7 @@ class _Lowering:
         return len(self.operands) - 1
 
     def _store(self, out: Access, loop: ir.Loop, value: int) -> Store:
-        reducer, dtype = loop.reducer, _totalled_as(loop)
+        reducer, dtype = loop.reducer, totalled_as(loop)
         if reducer is None:
             return Store(self._operand(out), value)
         *outer, down, across = self._strides(out)
@@ -176,7 +175,16 @@ class _Lowering:
         if (block_rows, block_columns) != (self.block_rows, self.block_columns):
             lines[-4:-2] = (step * block_rows for step in lines[-2]), (step * block_columns for step in lines[-1])
         table = (len(self.operands), len(grid), grid, tuple(itertools.chain(*lines)))
-        return (self.body, *table, self.rows, self.columns, block_rows, block_columns, *self.bases)
+        return (
+            self.body,
+            self.nest.flushes_denormals,
+            *table,
+            self.rows,
+            self.columns,
+            block_rows,
+            block_columns,
+            *self.bases,
+        )
 
     def _bands(self) -> ir.Bands | None:
         """Bands divide the nest's first axis: the grid's first, or the columns if one block holds all the rows."""
@@ -203,7 +211,9 @@ class _Lowering:
         return ir.Bands(sizes[0], views, cut, unit if is_fixed else 1, _LEAST_COLUMNS if by_columns else 1)
 
     def _launch(self, stores: tuple[Store, ...]) -> ir.Launch:
-        self.body = loop_body.address_of(Body(tuple(self.operands), tuple(self.terms), stores))
+        is_slow = any(s.loop.cost in _LONG_FORMULAS for s in self.nest.statements)
+        vectors = 2 if is_slow and self.columns >= _LONG_ROW else 1
+        self.body = loop_body.address_of(Body(tuple(self.operands), tuple(self.terms), stores, vectors))
         arguments = self._arguments(self.block_rows, self.block_columns)
         buffers = [base.buffer for base in self.bases if isinstance(base, ir.View)]
         label = " + ".join(dict.fromkeys(statement.loop.label for statement in self.nest.statements))

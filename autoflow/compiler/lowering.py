@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
 
 from autoflow.compiler.program import Place
 from autoflow.core import ir
@@ -12,9 +12,8 @@ from autoflow.core.spec import Spec
 Primitive = tuple[int, Call, list[Place]]
 
 
-def _without_repeats(primitives: Sequence[Primitive]) -> list[Primitive]:
+def _without_repeats(primitives: Sequence[Primitive], overwritten: set[ir.Buffer]) -> list[Primitive]:
     """Drop each call that repeats an earlier one on unchanged operands, and redirect its readers."""
-    overwritten = {places[i][0] for _, call, places in primitives for i in call.writes}
     revisions: dict[ir.Buffer, int] = {}
     replacements: dict[ir.Buffer, ir.Buffer] = {}
     seen: dict[Hashable, list[ir.Buffer]] = {}
@@ -51,12 +50,18 @@ def _view(place: Place, spec: Spec | None) -> ir.View | None:
     return ir.View(buffer, offset // spec.dtype.itemsize, tuple(spec.shape), spec.strides, spec.dtype)
 
 
-def lower(primitives: Iterable[Primitive]) -> list[ir.Node]:
-    builder = ir.Builder()
-    for position, call, places in _without_repeats(list(primitives)):
+def lower(primitives: Iterable[Primitive], flushing: Container[int]) -> list[ir.Node]:
+    """`flushing` has the positions of the instructions whose denormal results become zero."""
+    primitives = list(primitives)
+    overwritten = {places[i][0] for _, call, places in primitives for i in call.writes}
+    builder = ir.Builder(overwritten)
+    for position, call, places in _without_repeats(primitives, overwritten):
         assert call.op.lower is not None
         views = [_view(place, spec) for place, spec in zip(places, call.inputs + call.outputs, strict=True)]
         operands = len(call.inputs)
+        for (buffer, _), spec in zip(places[operands:], call.outputs, strict=True):
+            buffer.nbytes = spec.nbytes
         builder.label, builder.specs, builder.position = call.op.name, call.inputs, position
+        builder.flushes_denormals = position in flushing
         call.op.lower(builder, *views[operands:], *views[:operands], **call.op.settings(call.params))
     return _without_unused(builder.nodes)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import itertools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from autoflow.compiler.chains import Chain
 from autoflow.core import ir
@@ -42,35 +42,48 @@ def _padded(buffer: ir.Buffer) -> int:
     return buffer.nbytes + -buffer.nbytes % _ALIGNMENT + _ALIGNMENT * (5 if buffer.nbytes >= 4096 else 1)
 
 
+def _homes(launches: Sequence[ir.Launch]) -> dict[ir.Buffer, tuple[ir.Buffer, int]]:
+    """For each temporary that is made inside another buffer: the outermost such buffer, and where in it."""
+    homes: dict[ir.Buffer, tuple[ir.Buffer, int]] = {}
+    for launch in reversed(launches):
+        if view := launch.destination:
+            home, start = homes.get(view.buffer, (view.buffer, 0))
+            homes[launch.reads[0]] = home, start + view.offset * view.dtype.itemsize
+    return homes
+
+
 def place(chains: Sequence[Chain], slot: int) -> int:
     """Give every temporary its offset in the workspace at `slot`, and return the workspace's size."""
-    last_use = {
-        buffer: launch
-        for chain in chains
-        for launch in chain.launches
-        for buffer in (*launch.writes, *launch.reads)
-        if buffer.slot is None
-    }
-    workspace = _Workspace()
+    launches = [launch for chain in chains for launch in chain.launches]
+    homes, workspace = _homes(launches), _Workspace()
+    hosts = {home for home, _ in homes.values()}
+    used = {}
+    for launch in launches:
+        buffers = (homes[buffer][0] if buffer in homes else buffer for buffer in (*launch.writes, *launch.reads))
+        used[launch] = dict.fromkeys(buffer for buffer in buffers if buffer.slot is None)
+    last_use = {buffer: launch for launch, buffers in used.items() for buffer in buffers}
+
+    def kind(buffer: ir.Buffer, chain: Chain) -> Hashable:
+        """One band may be launches ahead of another, so only buffers that they divide alike can take turns."""
+        if buffer in hosts or (chain.bands and buffer not in chain.spans):
+            return buffer
+        return buffer.nbytes, chain.spans.get(buffer)
+
     for chain in chains:
-        # One band may be launches ahead of another, so a chain reuses only memory that they divide in the same way.
-        spare: dict[tuple[int, object], list[ir.Buffer]] = collections.defaultdict(list)
-
-        def kind(buffer: ir.Buffer, chain: Chain = chain) -> tuple[int, object]:
-            return buffer.nbytes, chain.spans.get(buffer, buffer) if chain.bands else None
-
+        spare: dict[Hashable, list[ir.Buffer]] = collections.defaultdict(list)
         for launch in chain.launches:
-            buffers = dict.fromkeys((*launch.writes, *launch.reads))
-            finished = {buffer: True for buffer in buffers if last_use.get(buffer) is launch}
-            for buffer in (buffer for buffer in buffers if buffer.slot is None):
-                twins = (twin for twin in launch.twins.get(buffer, ()) if twin in finished)
-                if twin := next((twin for twin in twins if kind(twin) == kind(buffer)), None):
+            finished = {buffer: kind(buffer, chain) for buffer in used[launch] if last_use[buffer] is launch}
+            for buffer in (buffer for buffer in used[launch] if buffer.slot is None):
+                wanted = kind(buffer, chain)
+                if twin := next((twin for twin in launch.twins.get(buffer, ()) if finished.get(twin) == wanted), None):
                     del finished[twin]  # overwriting what has just been read saves fetching other lines
-                elif spare[kind(buffer)]:
-                    twin = spare[kind(buffer)].pop()
+                elif spare[wanted]:
+                    twin = spare[wanted].pop()
                 buffer.slot, buffer.base = slot, twin.base if twin else workspace.take(_padded(buffer))
-            for buffer in finished:
-                spare[kind(buffer)].append(buffer)
+            for buffer, its_kind in finished.items():
+                spare[its_kind].append(buffer)
         for buffer in itertools.chain(*spare.values()):
             workspace.release(buffer.base, buffer.base + _padded(buffer))
+    for buffer, (home, start) in homes.items():
+        buffer.slot, buffer.base = home.slot, home.base + start
     return workspace.size

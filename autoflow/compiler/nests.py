@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from autoflow.core import ir
+from autoflow.core import dtypes, ir
 from autoflow.core.dtypes import DType
 from autoflow.kernels import loop_body
 
@@ -28,7 +28,7 @@ class Access(NamedTuple):
 
     def repeated(self, times: int) -> Access:
         """This access in a nest that dwells on each element `times` times."""
-        return self._replace(axes=_merged((*self.axes, (times, 0))))
+        return self._replace(axes=merged((*self.axes, (times, 0))))
 
     def misses(self, other: Access) -> bool:
         """Whether two accesses of one form certainly share no element, as with different columns of a matrix."""
@@ -53,14 +53,20 @@ class Access(NamedTuple):
         return strides[::-1]
 
 
-def _merged(axes: Iterable[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
-    merged: list[tuple[int, int]] = []
+def merged(axes: Iterable[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
+    result: list[tuple[int, int]] = []
     for size, stride in axes:
-        if size > 1 and merged and merged[-1][1] == size * stride:
-            merged[-1] = (merged[-1][0] * size, stride)
+        if size > 1 and result and result[-1][1] == size * stride:
+            result[-1] = (result[-1][0] * size, stride)
         elif size > 1:
-            merged.append((size, stride))
-    return tuple(merged)
+            result.append((size, stride))
+    return tuple(result)
+
+
+def totalled_as(loop: ir.Loop) -> DType:
+    """float32 is totalled in float64. The order, which depends on what was fused, then almost never shows."""
+    rounds = loop.reducer is not None and loop.reducer.rounds and loop.out.dtype is dtypes.float32
+    return dtypes.float64 if rounds else loop.out.dtype
 
 
 class Statement(NamedTuple):
@@ -102,13 +108,13 @@ class Nest:
     def of(cls, loop: ir.Loop) -> Nest:
         order = _axis_order(loop)
         out, *inputs = (
-            Access(view.buffer, view.offset, view.dtype, _merged((loop.shape[a], view.strides[a]) for a in order))
+            Access(view.buffer, view.offset, view.dtype, merged((loop.shape[a], view.strides[a]) for a in order))
             for view in (loop.out, *loop.inputs)
         )
-        return cls._around([Statement(loop, out, inputs)], math.prod(loop.shape))
+        return cls.around([Statement(loop, out, inputs)], math.prod(loop.shape))
 
     @classmethod
-    def _around(cls, statements: list[Statement], total: int, row: int | None = None) -> Nest:
+    def around(cls, statements: list[Statement], total: int, row: int | None = None) -> Nest:
         nest = cls(statements, total, {1, total, row or 1}, {}, {s.out.buffer for s in statements}, row)
         for access in (access for s in statements for access in (s.out, *s.inputs)):
             nest.accesses.setdefault(access.buffer, set()).add(access)
@@ -125,6 +131,10 @@ class Nest:
     def totals(self) -> list[Access]:
         return [s.out for s in self.statements if s.loop.reducer]
 
+    @property
+    def flushes_denormals(self) -> bool:
+        return self.statements[0].loop.flushes_denormals
+
     def _once_per_row(self, total: int) -> Nest | None:
         """This nest's work, done once per row of a larger one."""
         row = total // self.total
@@ -133,10 +143,12 @@ class Nest:
         statements = [
             Statement(s.loop, s.out.repeated(row), [a.repeated(row) for a in s.inputs]) for s in self.statements
         ]
-        return self._around(statements, total, row)
+        return self.around(statements, total, row)
 
     def followed_by(self, other: Nest) -> Nest | None:
         """One nest that does this one's work and then the other's, if there is such a nest."""
+        if self.flushes_denormals != other.flushes_denormals:
+            return None
         first = self if self.total >= other.total else self._once_per_row(other.total)
         second = other if other.total >= self.total else other._once_per_row(self.total)
         if first is None or second is None:

@@ -7,7 +7,7 @@ import ctypes
 import functools
 import itertools
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -66,11 +66,18 @@ class Plan:
 
     __slots__ = ("__dict__", "_launch", "_segments", "workspace")
 
-    def __init__(self, primitives: Iterable[lowering.Primitive], ports: int, threads: int | None = None) -> None:
+    def __init__(
+        self,
+        primitives: Iterable[lowering.Primitive],
+        ports: int,
+        threads: int | None = None,
+        flushing: Container[int] = (),
+    ) -> None:
         is_limited = threads is not None and 0 < threads < pool.get_num_threads()
-        launches = loops.launches(fusion.fuse(lowering.lower(primitives)))
+        launches = loops.launches(fusion.fuse(lowering.lower(primitives, flushing)))
         gathered = chains.separate(launches) if is_limited else chains.gather(launches, pool.get_num_threads())
         workspace = memory.place(gathered, ports + 1)
+        gathered = [chain for chain in gathered if not chain.launches[0].destination]
         self.workspace = workspace and capacity_for(workspace)
         launches = [launch for chain in gathered for launch in chain.launches]
         self.launches = [Step(each.label, each.positions, each.fault, each.nanoseconds) for each in launches]
@@ -80,21 +87,23 @@ class Plan:
         activate()
 
     @classmethod
-    def of_program(cls, program: Program, ports: Sequence[int], threads: int | None = None) -> Plan:
+    def of_program(
+        cls, program: Program, ports: Sequence[int], threads: int | None = None, flushes: bool = False
+    ) -> Plan:
         """The plan that is run with a holder for each of the cells in `ports`, on at most `threads` threads."""
         specs = {
             cell: spec
             for call, uses in program.instructions
             for (cell, _), spec in zip(uses, call.inputs + call.outputs, strict=True)
         }
-        return cls(
-            program.primitives({cell: _port(i, specs.get(cell)) for i, cell in enumerate(ports)}), len(ports), threads
-        )
+        primitives = program.primitives({cell: _port(i, specs.get(cell)) for i, cell in enumerate(ports)})
+        flushing = {i for i, (call, _) in enumerate(program.instructions) if flushes or call.op.flushes_denormals}
+        return cls(primitives, len(ports), threads, flushing)
 
     @classmethod
     def of_call(cls, call: Call) -> Plan:
         if call.program is not None:
-            return cls.of_program(call.program, call.program.ports)
+            return cls.of_program(call.program, call.program.ports, flushes=call.op.flushes_denormals)
         places = [_port(i, spec) for i, spec in enumerate(call.inputs + call.outputs)]
         return cls([(0, call, places)], len(places))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from autoflow.core import dtypes, ir
@@ -13,6 +13,9 @@ from autoflow.core.ir import View
 from autoflow.kernels import layout, packing, pool, reducers, target, tile
 from autoflow.kernels.lanes import Lanes
 
+_RESIDENT_BYTES = 384 << 10
+_LOW_BAND = 12
+"""So few rows are worth a call if `b` is tiny, or else packed already and small enough to stay in cache."""
 _BLOCK_DEPTH = 320
 _LONG_SUM_DEPTH = 128
 """In a long sum into a small result, adding to that is cheap, and shallow slabs stay in the first-level cache."""
@@ -201,6 +204,7 @@ class _Product:
         self.panel_depth = self.block_depth | 1  # keeps the panels out of each other's cache sets
         self.is_reused = builder.is_repeated(b) and self.depth * self.columns > _TINY_ELEMENTS
         self._choose_blocks()
+        self.is_prepacked = self.is_reused and self.block_rows < _FEW_ROWS
 
     def _cut_depth(self, deepest: int) -> None:
         """A long sum into a small result, as in a weight's gradient, is shared out along the sum."""
@@ -242,14 +246,36 @@ class _Product:
 
         return self.builder.prepare(b.restrided((), ()), arguments, make)
 
-    def _a_panels(self) -> tuple[ir.Argument, ...]:
+    def _a_panels(self, block_rows: int) -> tuple[ir.Argument, ...]:
         """The tile's two tables for a packed `a`, the spacing of its panels, and how many rows they hold."""
         if not self.packs_a:
-            return 0, 0, 0, self.block_rows
+            return 0, 0, 0, block_rows
         height, size = self.tile.rows, self.out.dtype.itemsize
         spacing, count = self.block_depth * height + self.lanes, _PACKED_TILES * height
         rows = tuple((i // height * spacing + i % height) * size for i in range(count))
         return rows, tuple(range(0, self.block_depth * height * size, height * size)), spacing, count
+
+    def _bands(
+        self, items: int, bias: View | None, arguments: Callable[[int], Sequence[ir.Argument]]
+    ) -> ir.Bands | None:
+        """Bands divide what the items go through first: the batch, else the depth's splits, else the rows."""
+        axis, *inner = self.axes.batch or (self.axes.depth if self.splits > 1 else self.axes.rows)
+        count, order = self.shape[axis], dict.fromkeys([axis, *range(len(self.shape))])
+        views = [view.expanded(view.shape).arranged(*order) for view in (self.out, self.a, self.b, bias) if view]
+        if self.axes.batch or self.splits > 1:
+            unit = 1 if self.axes.batch else self.slabs_per_split * self.block_depth
+            each, given = items // -(-count // unit), arguments(self.block_rows)
+            bands = ir.Bands(count, views, lambda height: (items, height // unit * each, given), unit)
+            return bands if self.axes.batch or not inner else None
+        is_near = self.is_prepacked and self.b.numel * self.b.dtype.itemsize <= _RESIDENT_BYTES
+        each, least = self.rows // count, self.rows // self.bands
+        if is_near or self.depth * self.columns <= _TINY_ELEMENTS:
+            least = min(least, _LOW_BAND)
+
+        def cut(height: int) -> tuple[int, int, Sequence[ir.Argument]]:
+            return -(-count // height) * self.strips, self.strips, arguments(height * each)
+
+        return ir.Bands(count, views, cut, least=-(-least // each), most=layout.TABLE_ROOM / each)
 
     def launch(self, bias: View | None) -> None:
         builder, out, b, axes = self.builder, self.out, self.b, self.axes
@@ -263,16 +289,23 @@ class _Product:
         b_batch, b_depth, b_columns = self._groups(b, axes.batch, axes.depth, axes.columns)
         pack_a = self.packs_a and packing.address_of(self.tile.rows, True, dtype)
         pack_b = packing.address_of(self.width, _is_adjacent(b, axes.columns, self.shape), dtype)
-        if self.is_reused and self.block_rows < _FEW_ROWS:
+        if self.is_prepacked:
             b, pack_b = self._packed_b(pack_b), 0
             b_batch = (1, self.batch, b.strides[0])
-        builder.launch(
-            "products.multiply", out.dtype, self.batch * self.splits * self.strips * self.bands, self.nanoseconds,
-            [c], self.a, b, bias or 0, tile.address_of(self.tile, dtype), pack_a, pack_b,
-            c_batch, a_batch, b_batch, _group(bias or out, axes.batch, self.shape),
-            _group(c, axes.rows, self.shape), a_rows, a_depth, b_depth, b_columns,
-            *self._a_panels(), self.swept_columns, self.rows, self.columns, self.depth,
-            self.block_rows, self.block_columns, self.block_depth, self.slabs_per_split, self.width, self.panel_depth,
-        )  # fmt: skip
+        functions = tile.address_of(self.tile, dtype), pack_a, pack_b
+        batches = c_batch, a_batch, b_batch, _group(bias or out, axes.batch, self.shape)
+        groups = *batches, _group(c, axes.rows, self.shape), a_rows, a_depth, b_depth, b_columns
+
+        def arguments(block_rows: int) -> Sequence[ir.Argument]:
+            return (
+                c, self.a, b, bias or 0, *functions, *groups, *self._a_panels(block_rows),
+                self.swept_columns, self.rows, self.columns, self.depth,
+                block_rows, self.block_columns, self.block_depth, self.slabs_per_split, self.width, self.panel_depth,
+            )  # fmt: skip
+
+        items = self.batch * self.splits * self.strips * self.bands
+        _, *read = arguments(self.block_rows)
+        bands = self._bands(items, bias, arguments)
+        builder.launch("products.multiply", out.dtype, items, self.nanoseconds, [c], *read, bands=bands)
         if self.splits > 1:
             builder.map(None, out.arranged(None, *range(len(out.shape))), partials, reducer=reducers.SUM)

@@ -6,7 +6,7 @@ import enum
 import functools
 import math
 import struct
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -120,6 +120,7 @@ class Loop:
     """In units of one vector addition."""
     label: str
     position: int
+    flushes_denormals: bool = False
 
     @property
     def reads(self) -> list[Buffer]:
@@ -170,6 +171,8 @@ class Launch:
     bands: Bands | None = None
     items_per_band: int = 0
     """Set once the launch has been cut for a chain."""
+    destination: View | None = None
+    """If set, there is no work: the temporary that is read is to be placed here."""
 
 
 Node = Loop | Launch
@@ -205,13 +208,17 @@ def prerequisites(nodes: Sequence[Node]) -> list[set[int]]:
 class Builder:
     """Collects the nodes that ops lower to."""
 
+    overwritten: Set[Buffer] = frozenset()
+    """The buffers that some op changes in place."""
     nodes: list[Node] = field(default_factory=list)
     label: str = ""
     """The name of the op being lowered."""
     specs: Sequence[Any] = ()
     """Its operands' specs."""
     position: int = 0
+    flushes_denormals: bool = False
     _revisions: dict[Buffer, int] = field(default_factory=dict)
+    _moved: set[Buffer] = field(default_factory=set)
     _asked: set[Hashable] = field(default_factory=set)
     _prepared: dict[Hashable, Any] = field(default_factory=dict)
 
@@ -244,12 +251,22 @@ class Builder:
         if all(shape):
             views = [view.expanded(shape) for view in views]
             converted = list(casts or [dtypes.computed_as(out.dtype)] * len(views))
-            self.add(
-                Loop(shape, out.expanded(shape), formula, views, converted, reducer, cost, self.label, self.position)
-            )
+            origin = self.label, self.position, self.flushes_denormals
+            self.add(Loop(shape, out.expanded(shape), formula, views, converted, reducer, cost, *origin))
 
     def copy(self, out: View, source: View | float) -> None:
         self.map(None, out, source, casts=[out.dtype])
+
+    def move(self, out: View, source: View) -> None:
+        """`copy` to a part of a new result that nothing else writes. A whole temporary is just made there."""
+        buffer, form = source.buffer, (source.dtype, source.expanded(source.shape).strides)
+        is_whole = buffer.slot is None and buffer.nbytes == source.numel * source.dtype.itemsize > 0
+        is_alike = form == (out.dtype, out.expanded(out.shape).strides)
+        if is_whole and is_alike and buffer not in self._moved and self.overwritten.isdisjoint((buffer, out.buffer)):
+            self._moved.add(buffer)
+            self.add(Launch(0, 0, (), [buffer], [out.buffer], 0, self.label, (self.position,), destination=out))
+        else:
+            self.copy(out, source)
 
     def launch(
         self,

@@ -49,12 +49,15 @@ class Op:
         operands: Sequence[str] | None = None,
         writes: Sequence[int] = (),
         differentiable: bool = True,
+        flushes_denormals: bool = False,
     ) -> None:
         self.name, self.infer, self.lower, self.gradient = name, infer, lower, gradient
         self.batch, self.offset, self.definition = batch, offset, definition
         self.writes = tuple(writes)
         """The operands that the op overwrites. Tracing finds any others of a composite's."""
         self.differentiable = differentiable and (gradient is not None or definition is not None)
+        self.flushes_denormals = flushes_denormals
+        """For a composite that updates values which decay: whether denormal results, which are slow, become zero."""
         source = definition or infer
         parameters = inspect.signature(source).parameters.values() if source else ()
         self.operands = tuple(operands or (p.name for p in parameters if p.kind != p.KEYWORD_ONLY))

@@ -77,6 +77,8 @@ class Body(NamedTuple):
     operands: tuple[Operand, ...]
     terms: tuple[Term, ...]
     stores: tuple[Store, ...]
+    vectors: int
+    """How many to work on at once."""
 
 
 def _describe(part: object) -> str:
@@ -114,7 +116,7 @@ def _in_registers(dtype: np.dtype) -> np.dtype:
 
 class _BodyEmitter:
     def __init__(self, body: Body) -> None:
-        self.operands, self.terms, self.stores = body
+        self.operands, self.terms, self.stores, vectors = body
         self.varies: list[_Varies] = []
         self.ready: list[int] = []  # the first sweep in which each term can be known
         for term in self.terms:
@@ -125,7 +127,7 @@ class _BodyEmitter:
             self.varies.append(varies)
             self.ready.append(max((self.ready[i] for i in term.inputs), default=0) + bool(term.reducer))
         wide = [term.dtype for term, varies in zip(self.terms, self.varies, strict=True) if varies == _Varies.BY_COLUMN]
-        count = target.VECTOR_BYTES // (8 if FLOAT64 in wide and FLOAT32 not in wide else 4)
+        count = vectors * target.VECTOR_BYTES // (8 if FLOAT64 in wide and FLOAT32 not in wide else 4)
         self.emitter = Emitter.function([POINTER, POINTER, POINTER, I64, I64, POINTER], count)
         self.builder = self.emitter.builder
         addresses, row_strides, column_strides, self.rows, self.columns, self.scratch = self.builder.function.args

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 
 import numpy as np
 
@@ -12,8 +13,9 @@ from autoflow.kernels.lanes import FLOAT32, FLOAT64, INT32, INT64, Lanes, clip, 
 # Constants in parts, the leading ones short enough that their products with a whole number are exact.
 _LN2_PARTS = {FLOAT32: (0.693359375, -2.1219444005469057e-4), FLOAT64: (0.6931471803691238, 1.9082149292705877e-10)}
 _HALF_PI_PARTS = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21)
-_EXP_RANGE = {FLOAT32: (-104.0, 89.0), FLOAT64: (-746.0, 710.0)}
 _LARGEST_REDUCIBLE_ANGLE = 1e6
+_HEADROOM = 64
+"""More than a significand's bits: a power of two raised by this many is normal where the result is denormal."""
 
 
 def polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
@@ -27,48 +29,62 @@ def polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
 @functools.cache
 def _fit(function: Callable[[float], float], degree: int, low: float, high: float) -> list[float]:
     """Coefficients of the polynomial that meets `function` at the interval's Chebyshev points."""
-    series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, (low, high))
-    return [float(c) for c in series.convert(kind=np.polynomial.Polynomial).coef]
+    points = (low + high + (high - low) * np.polynomial.chebyshev.chebpts1(degree + 1)) / 2
+    return [float(c) for c in np.linalg.solve(np.vander(points, increasing=True), [*map(function, points)])]
 
 
 def _bits(x: Lanes) -> Lanes:
     return x.view(INT32 if x.dtype == FLOAT32 else INT64)
 
 
-def _nearest(x: Lanes, scale: float) -> tuple[Lanes, Lanes]:
-    """x * scale rounded to a whole number, as a float and as an integer."""
-    shift = x.like(1.5 * 2.0 ** np.finfo(x.dtype).nmant)
+def _nearest(x: Lanes, scale: float, bias: int = 0) -> tuple[Lanes, Lanes]:
+    """x * scale rounded to a whole number, and an integer whose low bits hold that plus `bias`."""
+    shift = x.like(1.5 * 2.0 ** np.finfo(x.dtype).nmant + bias)
     shifted = fma(x, scale, shift)
-    return shifted - shift, _bits(shifted) - _bits(shift)
+    return shifted - shift, _bits(shifted)
 
 
-def _power_of_two(exponent: Lanes, dtype: np.dtype) -> Lanes:
-    info = np.finfo(dtype)
-    return ((exponent + (info.maxexp - 1)) << info.nmant).view(dtype)
+def _exponent_bias(x: Lanes) -> int:
+    return np.finfo(x.dtype).maxexp - 1
 
 
-def _split_exp(x: Lanes) -> tuple[Lanes, Lanes]:
-    """n and f such that exp(x) = 2**n * (1 + f)."""
-    n, exponent = _nearest(x, 1 / math.log(2))
+def _power_of_two(biased: Lanes, dtype: np.dtype) -> Lanes:
+    """The float with this exponent field. A field of zero gives zero, and far sooner than an underflow does."""
+    return (biased << np.finfo(dtype).nmant).view(dtype)
+
+
+def _exp_curvature(r: float) -> float:
+    """(exp(r) - 1 - r) / r**2."""
+    return math.fsum(r**k / math.factorial(k + 2) for k in range(16))
+
+
+def _split_exp(x: Lanes, bias: int) -> tuple[Lanes, Lanes, list[float]]:
+    """n + bias, r and a polynomial p, such that exp(x) = 2**n * (1 + r + r**2 * p(r))."""
+    n, biased = _nearest(x, 1 / math.log(2), bias)
     for part in _LN2_PARTS[x.dtype]:
         x = fma(n, -part, x)
-    series = [1 / math.factorial(k) for k in range(2, 8 if x.dtype == FLOAT32 else 14)]
-    return exponent, fma(x * x, polynomial(x, series), x)
+    return biased, x, _fit(_exp_curvature, 4 if x.dtype == FLOAT32 else 10, -0.347, 0.347)
 
 
 def exp(x: Lanes) -> Lanes:
-    low, high = _EXP_RANGE[x.dtype]
-    vanishes = x < low  # masked logits are common, and producing zero by underflow is slow
-    exponent, fraction = _split_exp(where(vanishes, 0, where(x > high, high, x)))
-    half = exponent >> 1  # two factors reach overflow and the denormals
-    first = _power_of_two(half, x.dtype)
-    return where(vanishes, 0, fma(fraction, first, first) * _power_of_two(exponent - half, x.dtype))
+    bias = 2 * _exponent_bias(x)  # two factors reach overflow and the denormals
+    biased, r, curvature = _split_exp(clip(x, -bias * math.log(2), (bias / 2 + 2) * math.log(2)), bias)
+    half = biased >> 1
+    return polynomial(r, [1, 1, *curvature]) * _power_of_two(half, x.dtype) * _power_of_two(biased - half, x.dtype)
+
+
+def decay(x: Lanes) -> Lanes:
+    """exp of lanes that are not positive, for which one factor is enough."""
+    bias = _exponent_bias(x) + _HEADROOM
+    least = -bias * math.log(2)
+    biased, r, curvature = _split_exp(where(x < least, least, x), bias)
+    return polynomial(r, [c * 2.0**-_HEADROOM for c in (1, 1, *curvature)]) * _power_of_two(biased, x.dtype)
 
 
 def _moderate_expm1(x: Lanes) -> Lanes:
-    exponent, fraction = _split_exp(x)
-    scale = _power_of_two(exponent, x.dtype)
-    return fma(fraction, scale, scale - 1)
+    biased, r, curvature = _split_exp(x, _exponent_bias(x))
+    scale = _power_of_two(biased, x.dtype)
+    return fma(fma(r * r, polynomial(r, curvature), r), scale, scale - 1)
 
 
 def _with_signed_zeros(x: Lanes, result: Lanes) -> Lanes:
@@ -106,37 +122,51 @@ def tanh(x: Lanes) -> Lanes:
 
 
 def sigmoid(x: Lanes) -> Lanes:
-    small = exp(-abs(x))
+    small = decay(-abs(x))
     return where(x < 0, small, 1) / (1 + small)
 
 
-def _scaled_erfc(t: float) -> float:
-    x = 2 / t - 2
-    return math.erfc(x) * math.exp(x * x) / t
+def _scaled_erfc(u: float) -> float:
+    """erfc(x) * exp(x**2) * (x + 3) at u = (x - 3) / (x + 3), in which it is smooth."""
+    x = 3 * (1 + u) / (1 - u)
+    return math.erfc(x) * math.exp(x * x) * (1 + float(Fraction(x) ** 2 - Fraction(x * x))) * (x + 3)
 
 
 def _erf_over_x(square: float) -> float:
     return math.erf(math.sqrt(square)) / math.sqrt(square)
 
 
-def erfc_tail(size: Lanes, gaussian: Lanes) -> Lanes:
-    """erfc of lanes that are not negative, given exp(-size**2): to 6 ulp of float32, or in float64 lanes to 1."""
-    t = 2 / (2 + size)
-    return t * polynomial(t, _fit(_scaled_erfc, 8 if size.dtype == FLOAT32 else 10, 0.16, 1.0)) * gaussian
+def _erfc_tail(size: Lanes, gaussian: Lanes, precision: np.dtype, stretch: float = 1, factor: float = 1) -> Lanes:
+    """factor * erfc(x), for x = size / stretch of at least 0, given exp(-x**2)."""
+    degree, last = (8 + 2 * (size.dtype == FLOAT64), 0.55) if precision == FLOAT32 else (22, 0.795)
+    t = 1 / (size + 3 * stretch)
+    coefficients = [c * stretch * factor for c in _fit(_scaled_erfc, degree, -1.0, last)]
+    return polynomial(fma(t, -6 * stretch, 1), coefficients) * (t * gaussian)
+
+
+def gaussian(x: Lanes) -> Lanes:
+    """exp(-x**2 / 2)."""
+    return decay(x * x * -0.5)
+
+
+def normal_cdf(x: Lanes) -> Lanes:
+    """Within a few units in the last place of the true value at an x that is as close."""
+    tail = _erfc_tail(abs(x), gaussian(x), x.dtype, math.sqrt(2), 0.5)
+    return where(x < 0, tail, 1 - tail)
 
 
 def erfc(x: Lanes) -> Lanes:
     if x.dtype == FLOAT64:
         return x.libm("erfc")
     size = abs(x).to(FLOAT64)
-    tail = erfc_tail(size, exp(-(size * size))).to(FLOAT32)
+    tail = _erfc_tail(size, decay(-(size * size)), FLOAT32).to(FLOAT32)
     return where(x < 0, 2 - tail, tail)
 
 
 def erf(x: Lanes) -> Lanes:
     if x.dtype == FLOAT64:
         return x.libm("erf")
-    far = (1 - erfc_tail(abs(x), exp(-(x * x)))).intrinsic("copysign", x)
+    far = (1 - _erfc_tail(abs(x), decay(-(x * x)), FLOAT32)).intrinsic("copysign", x)
     return where(abs(x) < 1, x * polynomial(x * x, _fit(_erf_over_x, 6, 0.0, 1.0)), far)
 
 

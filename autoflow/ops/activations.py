@@ -168,7 +168,17 @@ def _gated(x: Tensor, gate: Tensor) -> Tensor:
     return where(x == -math.inf, 0.0, x) * gate
 
 
-@composite()
+def _damped(x: Tensor, bump: Tensor) -> Tensor:
+    """x * bump, with the limit 0 at both infinities."""
+    return where(x.isinf(), 0.0, x) * bump
+
+
+def _silu_gradient(g: Tensor, x: Tensor) -> Tensor:
+    gate = sigmoid(x)
+    return g * (gate + _damped(x, gate * (1.0 - gate)))
+
+
+@composite(_silu_gradient)
 def _silu(x: Tensor) -> Tensor:
     return _gated(x, sigmoid(x))
 
@@ -178,7 +188,7 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
     return _activate(_silu, inplace, input)
 
 
-@composite()
+@composite(lambda g, x: where(x.abs() >= 3.0, 0.0, g / 6.0))
 def _hardsigmoid(x: Tensor) -> Tensor:
     return hardtanh(x + 3.0, 0.0, 6.0) / 6.0
 
@@ -188,7 +198,7 @@ def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     return _activate(_hardsigmoid, inplace, input)
 
 
-@composite()
+@composite(lambda g, x: where(x <= -3.0, 0.0, where(x >= 3.0, g, g * (x * (1 / 3) + 0.5))))
 def _hardswish(x: Tensor) -> Tensor:
     return _gated(x, hardsigmoid(x))
 
@@ -198,27 +208,37 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     return _activate(_hardswish, inplace, input)
 
 
-def _normal_density(x: Tensor) -> Tensor:
-    return exp(x.square() * -0.5) * (1 / math.sqrt(math.tau))
+@elementwise(lambda g, x, out: -g * _damped(x, out), typing=floating, cost=15)
+def _normal_density(x: Lanes) -> Lanes:
+    return vector_math.gaussian(x) * (1 / math.sqrt(math.tau))
 
 
-@elementwise(lambda g, x: g * _normal_density(x), typing=floating, cost=35)
+@elementwise(lambda g, x: g * _normal_density(x), typing=floating, cost=30)
 def _normal_cdf(x: Lanes) -> Lanes:
-    if x.dtype == lanes.FLOAT64:
-        return 0.5 * vector_math.erfc(x * -math.sqrt(0.5))
-    tail = 0.5 * vector_math.erfc_tail(abs(x) * math.sqrt(0.5), vector_math.exp(x * x * -0.5))
-    return lanes.where(x < 0, tail, 1 - tail)
+    return vector_math.normal_cdf(x)
 
 
-@composite(lambda g, x: g * (_normal_cdf(x) + clamp(x, -100.0, 100.0) * _normal_density(x)))
+@composite(lambda g, x: g * (_normal_cdf(x) + _damped(x, _normal_density(x))))
 def _gelu(x: Tensor) -> Tensor:
     return _gated(x, _normal_cdf(x))
 
 
-@composite()
+_LINEAR_TERM = math.sqrt(8 / math.pi)
+_CUBIC_TERM = 0.044715 * _LINEAR_TERM
+
+
+def _fitted_cdf(x: Tensor) -> Tensor:
+    return sigmoid((x * _CUBIC_TERM * x + _LINEAR_TERM) * x)
+
+
+def _gelu_tanh_gradient(g: Tensor, x: Tensor) -> Tensor:
+    gate, near = _fitted_cdf(x), where(x.abs() < 100.0, x, 0.0)
+    return g * (gate + (near.square() * (3 * _CUBIC_TERM) + _LINEAR_TERM) * near * gate * (1.0 - gate))
+
+
+@composite(_gelu_tanh_gradient)
 def _gelu_tanh(x: Tensor) -> Tensor:
-    near = clamp(x, -100.0, 100.0)
-    return _gated(x, sigmoid((near.square() * 0.044715 + 1.0) * near * math.sqrt(8 / math.pi)))
+    return _gated(x, _fitted_cdf(x))
 
 
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
@@ -230,7 +250,7 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
 
 @elementwise(lambda g, x: g * sigmoid(x), typing=floating, cost=55)
 def _log_one_plus_exp(x: Lanes) -> Lanes:
-    return _rectified(x) + vector_math.log1p(vector_math.exp(-abs(x)))
+    return _rectified(x) + vector_math.log1p(vector_math.decay(-abs(x)))
 
 
 @composite()

@@ -100,9 +100,17 @@ def tanh(input: Lanes) -> Lanes:
     return vector_math.tanh(input)
 
 
-@elementwise(lambda g, y: _tanh_backward(g, y), lambda g, upstream, y: -g * (upstream * (y + y)))
+@elementwise(lambda g, y: _tanh_backward(g, y), lambda g, upstream, y: _tanh_bend(g, upstream, y))
 def _tanh_backward(upstream: Lanes, y: Lanes) -> Lanes:
     return upstream * (1 - y * y)
+
+
+@elementwise(
+    lambda g, b, c: _tanh_bend(g, b, c), lambda g, a, c: _tanh_bend(a, g, c), lambda g, a, b: _tanh_bend(a, b, g)
+)
+def _tanh_bend(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    """-2abc as one op, so that higher derivatives keep none of its parts."""
+    return a * b * (c * -2)
 
 
 @elementwise(lambda g, out: g * (out - out * out), typing=floating, cost=24)

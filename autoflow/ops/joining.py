@@ -43,7 +43,7 @@ def _infer_cat(*pieces: Spec, axis: int) -> Spec:
 def _lower_cat(builder: ir.Builder, out: ir.View, *pieces: ir.View, axis: int) -> None:
     start = 0
     for piece in pieces:
-        builder.copy(out.sliced(axis, start, piece.shape[axis]), piece)
+        builder.move(out.sliced(axis, start, piece.shape[axis]), piece)
         start += piece.shape[axis]
 
 

@@ -300,21 +300,27 @@ def _labelled(
     return losses.sum() / share.sum() if reduction == "mean" else reduced(op, losses, reduction)
 
 
+@composite(lambda g: g)
+def _shifted_logits(input: Tensor) -> Tensor:
+    """An op of its own, so that the loss saves this result, and the logits may be overwritten."""
+    return below_maximum("cross_entropy", input, (_class_axis("cross_entropy", input),))
+
+
 @composite()
 def _cross_entropy(
-    input: Tensor, target: Tensor, weight: Tensor | None, smoothing: Tensor | None, *, ignore_index: int, reduction: str
-) -> Tensor:
+    scores: Tensor, target: Tensor, weight: Tensor | None, smoothing: Tensor | None, *,
+    ignore_index: int, reduction: str, dtype: dtypes.DType,
+) -> Tensor:  # fmt: skip
     op = "cross_entropy"
-    axis = _class_axis(op, input)
-    scores = below_maximum(op, input, (axis,))
+    axis = _class_axis(op, scores)
     norm = log(exp(scores).sum(axis, True))
-    if target.ndim != input.ndim or not target.is_floating_point():
-        return _labelled(op, scores, norm, target, weight, smoothing, ignore_index, reduction).to(input.dtype)
-    if sizes.differ(target.shape, input.shape):
-        raise ValueError(f"{op}: probabilities of {tuple(target.shape)} do not match scores of {tuple(input.shape)}")
-    wanted = target if smoothing is None else target * (1 - smoothing) + smoothing / input.shape[axis]
-    wanted = wanted if weight is None else wanted * _per_class(op, weight, input, axis)
-    return reduced(op, ((norm - scores) * wanted).sum(axis), reduction).to(input.dtype)
+    if target.ndim != scores.ndim or not target.is_floating_point():
+        return _labelled(op, scores, norm, target, weight, smoothing, ignore_index, reduction).to(dtype)
+    if sizes.differ(target.shape, scores.shape):
+        raise ValueError(f"{op}: probabilities of {tuple(target.shape)} do not match scores of {tuple(scores.shape)}")
+    wanted = target if smoothing is None else target * (1 - smoothing) + smoothing / scores.shape[axis]
+    wanted = wanted if weight is None else wanted * _per_class(op, weight, scores, axis)
+    return reduced(op, ((norm - scores) * wanted).sum(axis), reduction).to(dtype)
 
 
 def cross_entropy(
@@ -324,8 +330,8 @@ def cross_entropy(
     """The cross-entropy of logits of (N, C, ...) against labels of (N, ...), or against probabilities."""
     if not 0 <= label_smoothing <= 1:
         raise RuntimeError(f"cross_entropy: label_smoothing={label_smoothing} is not between 0 and 1")
-    settings = ignore_index, chosen_reduction(size_average, reduce, reduction)
-    return apply(_cross_entropy, (input, target, weight, label_smoothing or None), settings)
+    settings = ignore_index, chosen_reduction(size_average, reduce, reduction), input.dtype
+    return apply(_cross_entropy, (apply(_shifted_logits, (input,)), target, weight, label_smoothing or None), settings)
 
 
 @composite()

@@ -10,13 +10,13 @@ from autoflow.autograd.dispatch import apply
 from autoflow.core import dtypes
 from autoflow.core.op import composite
 from autoflow.core.sizes import Shape, as_shape, axis_of, broadcast, differ, known, replaced
-from autoflow.core.tensor import Tensor
+from autoflow.core.tensor import Proxy, Tensor
 from autoflow.kernels.lanes import Lanes
 from autoflow.ops.checks import require_floating
 from autoflow.ops.creation import positions
 from autoflow.ops.elementary import rsqrt
 from autoflow.ops.elementwise import elementwise
-from autoflow.ops.reductions import Dims, count_along, var_mean
+from autoflow.ops.reductions import Dims, count_along, moments_gradient, var_mean
 from autoflow.ops.windows import window_sums
 
 
@@ -58,6 +58,17 @@ def _batch_norm(
 ) -> Tensor:
     scaled = _scaled_gap(x, mean, _gain(variance, weight, eps))
     return (scaled if bias is None else scaled + _by_channel(bias, x.ndim)).to(x.dtype)
+
+
+@composite(lambda g, x, x_spec, out, axes: moments_gradient(g, x, x_spec, out, axes, 0))
+def _batch_moments(x: Tensor, *, axes: Shape) -> tuple[Tensor, Tensor]:
+    """The variance and the mean in one pass: of the gaps from one sample, whose squares are exact in float64."""
+    if x.dtype is dtypes.float64 or isinstance(x, Proxy):  # a Graph would differentiate the float64 arithmetic
+        return var_mean(x, axes, keepdim=True, correction=0)
+    sample = x[tuple(slice(1 if axis in axes else None) for axis in range(x.ndim))].float()
+    gaps = (x.float() - sample).double()
+    shift = gaps.mean(axes, True)
+    return (gaps.square().mean(axes, True) - shift.square()).to(x.dtype), (sample + shift).to(x.dtype)
 
 
 @composite(writes=[0])
@@ -103,7 +114,7 @@ def batch_norm(
         raise ValueError(
             f"batch_norm: {tuple(input.shape)} has under two values per channel to train on: use a larger batch"
         )
-    variance, mean = var_mean(input, axes, keepdim=True, correction=0)
+    variance, mean = apply(_batch_moments, (input,), (axes,))
     for running, batch, factor in ((running_mean, mean, 1.0), (running_var, variance, count / (count - 1))):
         if running is not None:
             apply(_track, (running, batch, momentum, factor))

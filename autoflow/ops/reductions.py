@@ -159,7 +159,7 @@ def _degrees(count: int, correction: float) -> float:
     return builtins.max(count - correction, 0)
 
 
-def _moments_gradient(
+def moments_gradient(
     g: Sequence[Tensor | None], x: Tensor, x_spec: Spec, out: Sequence[Tensor], axes: Shape, correction: float
 ) -> Tensor:
     count, terms = count_along(x_spec, axes), []
@@ -170,7 +170,7 @@ def _moments_gradient(
     return builtins.sum(terms[1:], terms[0])
 
 
-@composite(_moments_gradient)
+@composite(moments_gradient)
 def _moments(x: Tensor, *, axes: Shape, correction: float) -> tuple[Tensor, Tensor]:
     require_floating("var", x._spec)
     wide = x.to(dtypes.computed_as(x.dtype))

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any, Unpack
 
 from autoflow.autograd.dispatch import apply
-from autoflow.core.op import composite
 from autoflow.core.tensor import Tensor
 from autoflow.hot import hot
 from autoflow.ops.arithmetic import maximum
+from autoflow.ops.joining import stack
 from autoflow.optim.optimizer import (
     Group,
     Hints,
@@ -20,7 +20,7 @@ from autoflow.optim.optimizer import (
     require,
     require_non_negative,
 )
-from autoflow.optim.rules import debiasing, decayed
+from autoflow.optim.rules import debiasing, decayed, update_op
 
 
 def adam_settings(
@@ -33,14 +33,15 @@ def adam_settings(
     return {"lr": lr, "betas": betas, "eps": eps, "weight_decay": decay, "maximize": maximize}
 
 
-@composite(differentiable=False)
+@update_op
 def _adam(
     lr: Tensor, beta1: Tensor, beta2: Tensor, eps: Tensor, decay: Tensor | None, *tensors: Tensor,
     amsgrad: bool, decoupled: bool, maximize: bool,
 ) -> None:  # fmt: skip
-    for parameter, gradient, step, mean, square, *largest in in_batches(tensors, 5 + amsgrad):
-        step.add_(1)
-        rate, scale = lr / debiasing(beta1, step), debiasing(beta2, step).rsqrt()
+    batches = list(in_batches(tensors, 5 + amsgrad))
+    steps = stack([step.add_(1).reshape(()) for _, _, step, *_ in batches])
+    rates, scales = lr / debiasing(beta1, steps), debiasing(beta2, steps).rsqrt()
+    for (parameter, gradient, _, mean, square, *largest), rate, scale in zip(batches, rates, scales, strict=True):
         value, slope = decayed(parameter, gradient, lr, decay, decoupled, maximize)
         mean.copy_(mean + (slope - mean) * (1 - beta1))
         square.copy_(square * beta2 + slope * slope * (1 - beta2))

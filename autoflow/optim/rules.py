@@ -34,6 +34,12 @@ def average_in(mean: Tensor, sample: Tensor, beta: Tensor) -> Tensor:
     return mean.copy_(mean * beta + sample * (1 - beta))
 
 
+def update_op(definition: Callable[..., None], name: str | None = None) -> Op:
+    """A composite that updates parameters and their state in place."""
+    label = (name or definition.__name__).lstrip("_")
+    return Op(label, definition=definition, differentiable=False, flushes_denormals=True)
+
+
 def update_rule(direction: Callable[..., Tensor]) -> Op:
     """The op that updates a group, from `direction(slope, step, *numbers, *state)`, which the rate then scales."""
 
@@ -44,7 +50,7 @@ def update_rule(direction: Callable[..., Tensor]) -> Op:
             value, slope = decayed(parameter, gradient, lr, decay, decoupled, maximize)
             parameter.copy_(value - direction(slope, step.add_(1), *operands[:numbers], *state) * lr)
 
-    return Op(direction.__name__.lstrip("_"), definition=update, differentiable=False)
+    return update_op(update, direction.__name__)
 
 
 class RuleOptimizer(Optimizer):

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Unpack
 
 from autoflow.autograd.dispatch import apply
-from autoflow.core.op import composite
 from autoflow.core.tensor import Tensor
 from autoflow.hot import hot
 from autoflow.optim.optimizer import (
@@ -18,10 +17,10 @@ from autoflow.optim.optimizer import (
     require,
     require_non_negative,
 )
-from autoflow.optim.rules import decayed
+from autoflow.optim.rules import decayed, update_op
 
 
-@composite(differentiable=False)
+@update_op
 def _sgd(
     lr: Tensor, momentum: Tensor, dampening: Tensor | None, decay: Tensor | None, *tensors: Tensor,
     fresh: tuple[int, ...], nesterov: bool, maximize: bool,

@@ -1,11 +1,13 @@
 """Loops and totals at the edges of vectors and blocks."""
 
+import functools
 import itertools
 
 import numpy as np
 import pytest
 
 import autoflow as af
+from autoflow.kernels import target
 from tests.programs.guards import guarded
 
 SHAPES = [*((3, columns) for columns in (*range(2, 19), 63, 64, 65, 8192, 8193)), (129, 3), (1100, 70), (130, 1030)]
@@ -56,3 +58,34 @@ def test_a_nan_anywhere_reaches_its_extreme(axis):
 )
 def test_long_sums_do_not_drift(shape, axis):
     np.testing.assert_allclose(af.full(shape, 0.1).sum(axis).numpy(), shape[axis] / 10, 1e-5)
+
+
+@pytest.mark.skipif(not target.IS_X86, reason="other processors are as quick on denormals")
+@pytest.mark.parametrize("optimizer", [af.optim.Adam, af.optim.RMSprop, functools.partial(af.optim.SGD, momentum=0.5)])
+def test_updates_flush_denormals_and_nothing_else_does(either_way, optimizer):
+    @either_way
+    def _():
+        weight = af.ones(50_000, requires_grad=True)
+        weight.grad = af.full((50_000,), 1e-20) * 1e-20
+        updater = optimizer([weight])
+        updater.step()
+        after = weight.grad * 2
+        state = [value for name, value in updater.state[weight].items() if name != "step"]
+        assert state and not any(value.any() for value in state)
+        assert after.all() and np.float32(1e-20) * np.float32(1e-20) > 0
+
+
+def test_an_update_reads_float16_denormals():
+    weight = af.zeros(9, dtype=af.float16, requires_grad=True)
+    weight.grad = af.full_like(weight, 2.0**-20)
+    af.optim.SGD([weight], lr=4).step()
+    assert weight.tolist() == [-(2.0**-18)] * 9
+
+
+@pytest.mark.parametrize(("centre", "spread"), [(0, 1), (1e4, 1), (1e6, 0), (0, 1e18)])
+def test_batch_statistics_survive_a_large_mean(centre, spread):
+    x = np.random.default_rng(0).normal(centre, spread, (3000, 6)).astype("f4")
+    mean, variance = af.zeros(6), af.ones(6)
+    af.nn.functional.batch_norm(af.tensor(x), mean, variance, training=True, momentum=1.0)
+    np.testing.assert_allclose(variance.numpy(), x.var(0, "f8", ddof=1), 1e-6)
+    np.testing.assert_allclose(mean.numpy(), x.mean(0, "f8"), 1e-6, 1e-6 * spread)

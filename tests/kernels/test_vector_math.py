@@ -72,3 +72,11 @@ def test_powers_are_accurate_for_every_sign_and_extreme(dtype):
     base, exponent = np.concatenate(pairs).astype(dtype).T
     got = af.pow(af.tensor(base), af.tensor(exponent)).numpy()
     assert_accurate(got, np.power(base.astype(np.longdouble), exponent), base, exponent)
+
+
+def test_gelu_is_accurate_far_into_its_tail(dtype):
+    """An error of one unit in x moves the result by x**2 of them, in the reference as well."""
+    x = np.random.default_rng(0).uniform(-12 if dtype == "float32" else -36, 8, 20_000).astype(dtype)
+    exact = x * REFERENCES["erfc"](x.astype("f8") * -math.sqrt(0.5)) / 2
+    errors = abs(af.nn.functional.gelu(af.tensor(x)).numpy() / exact - 1) / np.finfo(dtype).eps
+    assert (errors <= 8 + 2 * x * x).all()

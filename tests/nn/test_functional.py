@@ -140,3 +140,12 @@ def test_a_transformer_runs_in_a_session_with_any_batch_size_and_length():
     with af.Session(graph) as session:
         runner = session.runner().feed(x, values[0]).feed(padding, values[2])
         assert_same(runner.fetch(layer(x, None, padding)).run(), layer(*values))
+
+
+def test_logits_may_change_before_the_loss_is_differentiated():
+    x = af.tensor([[0.0, math.log(3)]], requires_grad=True)
+    logits = x * 1
+    loss = F.cross_entropy(logits, af.tensor([0]))
+    logits.detach().div_(2)
+    loss.backward()
+    assert x.grad[0].tolist() == pytest.approx([-0.75, 0.75])

@@ -1,9 +1,11 @@
 """The loop nest around a fused body."""
 
 from autoflow.kernels.native.compilation import Remaining, Words, helper, kernel
-from autoflow.kernels.native.simd import call
+from autoflow.kernels.native.simd import call, swap_denormal_mode
 
 _OWN_SCRATCH = 1024
+_FLUSH_RESULTS = 0x8000
+"""Denormal operands are not read as zero, as they are in products: decoding float16 needs them."""
 
 
 @helper
@@ -26,7 +28,7 @@ def advance(position: Words, sizes: Words, rank: int) -> None:
 @kernel
 def blocks(
     begin: int, end: int, scratch: Words,
-    body: int, operands: int, rank: int, sizes: Words, strides: Words,
+    body: int, flushes: int, operands: int, rank: int, sizes: Words, strides: Words,
     rows: int, columns: int, block_rows: int, block_columns: int, bases: Remaining,
 ) -> int:  # fmt: skip
     """Call `body` on each block of a grid whose last two axes count blocks of rows and of columns.
@@ -35,6 +37,7 @@ def blocks(
     """
     addresses, position = scratch, scratch + operands
     row_strides = strides + rank * operands
+    mode = swap_denormal_mode(_FLUSH_RESULTS) if flushes else 0
     unravel(position, begin, sizes, rank)
     for _ in range(begin, end):
         for i in range(operands):
@@ -46,4 +49,6 @@ def blocks(
         width = min(block_columns, columns - position[rank - 1] * block_columns)
         call(body, addresses, row_strides, row_strides + operands, height, width, scratch + _OWN_SCRATCH)
         advance(position, sizes, rank)
+    if flushes:
+        swap_denormal_mode(mode)
     return 0

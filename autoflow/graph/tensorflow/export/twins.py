@@ -55,10 +55,12 @@ TWINS: dict[str, Callable[..., Any]] = {
     "linear": lambda x, weight, bias: x @ weight.T if bias is None else x @ weight.T + bias,
     "logical_xor": lambda a, b: a.bool() != b.bool(),
     "normal_cdf": lambda x: (x * -math.sqrt(0.5)).erfc() * 0.5,
+    "normal_density": lambda x: (x.square() * -0.5).exp() / math.sqrt(math.tau),
     "scaled_gap": lambda x, centre, scale: (x - centre) * scale,
     "scatter": _scatter,
     "select": lambda x, axis, index: x.narrow(axis, index, 1).squeeze(axis),
     "tanh_backward": lambda upstream, y: upstream * (1 - y * y),
+    "tanh_bend": lambda a, b, c: a * b * (c * -2),
     "with_gradient_scaled": lambda x, factor: x,
     "write": lambda target, source: target.copy_(source),
 }

@@ -1,0 +1,115 @@
+"""Chains of row-wise launches, folded rows, and pieces made in their place: none of them shows in the results."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+
+import autoflow as af
+from autoflow.compiler import chains
+from tests.programs.guards import guarded
+
+
+def narrow_layers(lib, x, w):
+    x, w = x.requires_grad_(), w.requires_grad_()
+    h = x
+    for _ in range(3):
+        h = (h @ w + w[0]).tanh()
+    return [h.detach(), *lib.autograd.grad(h, [x, w], x.detach())]
+
+
+def shifted_rows(lib, x, w):
+    h = (x @ w).tanh()
+    return [((h[1:] + h[:-1]) @ w).tanh() @ w]
+
+
+def reversed_rows(lib, x, w):
+    return [((x @ w).tanh().flip(0) @ w).tanh()]
+
+
+def rows_regrouped(lib, x, w):
+    h = (x @ w).tanh().reshape(20, -1).T
+    return [(h @ w).tanh() @ w]
+
+
+def changing_widths(lib, x, w):
+    h = (x @ w[:, :10]).tanh()
+    return [((h @ w[:10]).tanh() @ w[:, :5]).exp() @ w[:5]]
+
+
+def total_in_between(lib, x, w):
+    h = (x @ w).tanh()
+    return [((h - h.mean(0)) @ w).softmax(1) @ w]
+
+
+def overwritten_after_reading(lib, x, w):
+    h = (x @ w).tanh()
+    top = h[:20].clone()
+    return [h.mul_(3) @ top, x.sub_(1), w.copy_(top)]
+
+
+def joined_pieces(lib, x, w):
+    a, b = (x @ w).tanh(), (x * 2) @ w
+    joined = lib.cat([lib.stack([a, b]), a[None] + 1, b[None]])
+    return [joined.tanh() @ w, a * b]
+
+
+def joined_and_overwritten(lib, x, w):
+    a, b = x @ w, x.tanh()
+    first, second = lib.cat([a, x + 1]), lib.cat([b, x - 1])
+    a.mul_(2), second.add_(1)
+    return [first @ w, second @ w, a + b]
+
+
+def short_rows(lib, x, w):
+    h = x.reshape(4, -1, 20) * w[:4, None] + lib.arange(20)
+    return [h.sum(1), h.amax((0, 1)), (h > w[5]).sum(1), h.half().amin(1).float()]
+
+
+PROGRAMS = [
+    narrow_layers, shifted_rows, reversed_rows, rows_regrouped, changing_widths, total_in_between,
+    overwritten_after_reading, joined_pieces, joined_and_overwritten, short_rows,
+]  # fmt: skip
+
+
+def inputs(lib, rows):
+    rng = np.random.default_rng(rows)
+    return [lib.tensor(rng.standard_normal(shape).astype("f4") / 4) for shape in ((rows, 20), (20, 20))]
+
+
+def compiled_results(program, rows):
+    function = af.jit(lambda x, w: program(af, x, w))
+    *_, results = (function(*inputs(af, rows)) for _ in range(3))
+    return [result.numpy() for result in results]
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_bands_give_the_same_bits_as_whole_launches(set_threads, program):
+    rows = 1900
+    expected = program(torch, *inputs(torch, rows))
+    with mock.patch.object(chains, "gather", lambda launches, _: chains.separate(launches)):
+        whole = compiled_results(program, rows)
+    for ours, theirs in zip(whole, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs.detach(), 1e-3, 1e-4)
+    for threads in (1, 2, 5):
+        set_threads(threads)
+        with guarded():
+            for banded, ours in zip(compiled_results(program, rows), whole, strict=True):
+                np.testing.assert_array_equal(banded, ours)
+
+
+def test_narrow_layers_and_their_gradients_form_one_chain(set_threads):
+    set_threads(2)
+    gather, gathered = chains.gather, []
+    with mock.patch.object(chains, "gather", lambda *given: gathered.append(gather(*given)) or gathered[-1]):
+        compiled_results(narrow_layers, 2000)
+    (chain,) = (chain for chain in gathered[-1] if chain.bands)
+    assert len(chain.launches) >= 12 and chain.bands >= 2
+
+
+def test_joining_temporaries_copies_nothing():
+    function = af.jit(lambda x, w: af.cat([x @ w, x @ w.T]))
+    for _ in range(2):
+        function(*inputs(af, 50))
+    assert "cat" not in function.explain()
