@@ -6,10 +6,13 @@ import itertools
 import math
 from collections.abc import Container, Iterator, Sequence
 
+import numpy as np
+
 from autoflow.compiler.folding import folded
 from autoflow.compiler.nests import Access, Nest, Statement, totalled_as
 from autoflow.core import dtypes, ir
 from autoflow.core.dtypes import DType
+from autoflow.core.sizes import Shape
 from autoflow.kernels import loader, loop_body
 from autoflow.kernels.lanes import Lanes
 from autoflow.kernels.loop_body import Body, Operand, Store, Term
@@ -54,19 +57,20 @@ def launches(work: Sequence[Nest | ir.Launch]) -> list[ir.Launch]:
     return [
         launch
         for piece in work
-        for launch in (_Lowering(piece, loaded).launches if isinstance(piece, Nest) else [piece])
+        for launch in (_Lowering(piece).launches(loaded) if isinstance(piece, Nest) else [piece])
     ]
 
 
 class _Lowering:
     """Builds a nest's body, and cuts its space into a grid of blocks."""
 
-    def __init__(self, nest: Nest, loaded: Container[ir.Buffer]) -> None:
+    def __init__(self, nest: Nest) -> None:
         self.nest, self.sizes = nest, nest.sizes
-        self.order = list(range(len(self.sizes)))
-        if not nest.row and self.sizes[-1] <= 3 and self.sizes[-2] >= 16:  # too short a row would waste most lanes
-            self.order[-2:] = self.order[:-3:-1]
-        *self.outer, self.rows, self.columns = (self.sizes[axis] for axis in self.order)
+        # Too short a row would waste most lanes.
+        self.is_transposed = not nest.row and self.sizes[-1] <= 3 and self.sizes[-2] >= 16
+        *self.outer, self.rows, self.columns = self._arranged(self.sizes)
+        self.steps = [self._strides(access)[-2:] for accesses in nest.accesses.values() for access in accesses]
+        """How far each access moves down the rows and across the columns."""
         self.nanoseconds = self._time()
         self._choose_blocks()
         self.operands: list[Operand] = []
@@ -75,13 +79,17 @@ class _Lowering:
         self.moved: list[Access] = []
         """The loads and stores, other than those of partial totals."""
         self.terms: dict[Term, int] = {}
+        self.dtypes: list[np.dtype] = []
+        """Each term's."""
         self.follow_ups: list[ir.Launch] = []
-
         self.values: dict[Access, int] = {}
-        results = {statement.out: self._evaluate(statement) for statement in nest.statements}
+
+    def launches(self, loaded: Container[ir.Buffer]) -> list[ir.Launch]:
+        """The nest's own, and those that combine its blocks' totals. Only what outlives it or is `loaded` is stored."""
+        results = {statement.out: self._evaluate(statement) for statement in self.nest.statements}
         kept = [out for out in results if out.buffer.slot is not None or out.buffer in loaded]
         stores = tuple(self._store(out, *results[out]) for out in kept)
-        self.launches = [self._launch(stores), *self.follow_ups] if stores else []
+        return [self._launch(stores), *self.follow_ups] if stores else []
 
     def _evaluate(self, statement: Statement) -> tuple[ir.Loop, int]:
         """Add a statement's terms. Return its loop, and the term to store."""
@@ -98,20 +106,20 @@ class _Lowering:
         self.values[out] = self._cast(value, out.dtype)
         return loop, value
 
-    def _strides(self, access: Access) -> list[int]:
-        strides = access.strides(self.sizes)
-        return [strides[axis] for axis in self.order]
+    def _arranged(self, values: Shape) -> Shape:
+        return (*values[:-2], values[-1], values[-2]) if self.is_transposed else values
+
+    def _strides(self, access: Access) -> Shape:
+        return self._arranged(access.strides(self.sizes))
 
     def _time(self) -> float:
-        steps = (self._strides(access)[-1] for accesses in self.nest.accesses.values() for access in accesses)
-        operations: float = sum(_STRIDED_COST if abs(step) > 1 else step * step for step in steps)
+        operations: float = sum(_STRIDED_COST if abs(step) > 1 else step * step for _, step in self.steps)
         operations += sum(statement.loop.cost for statement in self.nest.statements)
         return self.nest.total // self.columns * (self.columns + _ROW_COST) * operations * _NANOSECONDS_PER_OPERATION
 
     def _choose_blocks(self) -> None:
-        steps = [self._strides(access)[-2:] for accesses in self.nest.accesses.values() for access in accesses]
         totals_columns = any(self._strides(total)[-1] for total in self.nest.totals)
-        transposes = any(0 < abs(down) < abs(across) and abs(across) > 8 for down, across in steps)
+        transposes = any(0 < abs(down) < abs(across) and abs(across) > 8 for down, across in self.steps)
         elements = max(256, min(_BLOCK_ELEMENTS, int(self.nest.total * _BLOCK_NANOSECONDS / self.nanoseconds)))
         widest = 64 if transposes else 1024 if totals_columns else elements
         self.block_columns = self.nest.row or _block(self.columns, widest, 64)
@@ -125,10 +133,12 @@ class _Lowering:
         return (*self.outer, -(-self.rows // block_rows), -(-self.columns // block_columns))
 
     def _term(self, term: Term) -> int:
-        return self.terms.setdefault(term, len(self.terms))
+        number = self.terms.setdefault(term, len(self.terms))
+        self.dtypes[number : number + 1] = [term.dtype]
+        return number
 
     def _cast(self, value: int, dtype: DType) -> int:
-        if list(self.terms)[value].dtype == dtype.numpy:
+        if self.dtypes[value] == dtype.numpy:
             return value
         return self._term(Term(dtype.numpy, formula=_converted, inputs=(value,)))
 
@@ -166,7 +176,7 @@ class _Lowering:
         *outer, step, _ = partial.strides
         inner = [step, self.block_columns, 0, 1] if across else [step * self.block_rows, 1, step, 0]
         rest = ir.Loop(shape, final, None, [partial], [dtype], reducer, 1, loop.label, loop.position)
-        self.follow_ups += _Lowering(Nest.of(rest), [out.buffer]).launches
+        self.follow_ups += _Lowering(Nest.of(rest)).launches([out.buffer])
         operand = self._operand(Access(partial.buffer, 0, dtype, ()), [*outer, *inner])
         return Store(operand, value, reducer if across else None)
 
@@ -189,13 +199,12 @@ class _Lowering:
     def _bands(self) -> ir.Bands | None:
         """Bands divide the nest's first axis: the grid's first, or the columns if one block holds all the rows."""
         first = int(self.sizes[0] == 1)
-        axis, sizes = self.order.index(first), tuple(self.sizes[first:])
+        axis, sizes = self._arranged(tuple(range(len(self.sizes)))).index(first), self.sizes[first:]
         by_columns = axis == len(self.sizes) - 1
         if by_columns and (self.nest.row or self.grid[-2] > 1):
             return None
         views = [
-            ir.View(access.buffer, access.offset, sizes, tuple(access.strides(sizes)), access.dtype)
-            for access in self.moved
+            ir.View(access.buffer, access.offset, sizes, access.strides(sizes), access.dtype) for access in self.moved
         ]
         unit = 1 if self.outer else self.block_columns if by_columns else self.block_rows
         is_fixed = bool(self.outer or self.follow_ups) or any(not t.strides(sizes)[0] for t in self.nest.totals)

@@ -6,25 +6,32 @@ equal accesses meet the same element at the same moment, whatever reshapes lie b
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from autoflow.core import dtypes, ir
 from autoflow.core.dtypes import DType
+from autoflow.core.sizes import Shape
 from autoflow.kernels import loop_body
 
 _MOST_BUFFERS = 24
+
+Axes = tuple[tuple[int, int], ...]
+"""Sizes and strides, outermost first, with every pair of neighbours merged that can be."""
+
+_remembered = functools.lru_cache(4096)
+"""Long programs repeat a few geometries, which need working out only once."""
 
 
 class Access(NamedTuple):
     buffer: ir.Buffer
     offset: int
     dtype: DType
-    axes: tuple[tuple[int, int], ...]
-    """Sizes and strides, outermost first, with every pair of neighbours merged that can be."""
+    axes: Axes
 
     def repeated(self, times: int) -> Access:
         """This access in a nest that dwells on each element `times` times."""
@@ -42,18 +49,35 @@ class Access(NamedTuple):
                 return True
         return False
 
-    def strides(self, sizes: Sequence[int]) -> list[int]:
+    def strides(self, sizes: Shape) -> Shape:
         """The strides along `sizes`, which must subdivide this access's axes."""
-        strides, axes = [], list(self.axes)
-        for size in reversed(sizes):
-            length, stride = axes.pop() if size > 1 else (1, 0)
-            strides.append(stride)
-            if length > size:
-                axes.append((length // size, stride * size))
-        return strides[::-1]
+        return _subdivided(self.axes, sizes)
 
 
-def merged(axes: Iterable[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
+@_remembered
+def _subdivided(axes: Axes, sizes: Shape) -> Shape:
+    strides, left = [], list(axes)
+    for size in reversed(sizes):
+        length, stride = left.pop() if size > 1 else (1, 0)
+        strides.append(stride)
+        if length > size:
+            left.append((length // size, stride * size))
+    return tuple(strides[::-1])
+
+
+@_remembered
+def _cuts(axes: Axes) -> frozenset[int]:
+    return frozenset(itertools.accumulate((size for size, _ in reversed(axes)), int.__mul__))
+
+
+@_remembered
+def _sizes(cuts: frozenset[int]) -> Shape:
+    """The loop bounds, outermost first: at least rows and columns. There are none if the cuts do not nest."""
+    ratios = [divmod(*pair) for pair in itertools.pairwise(sorted(cuts, reverse=True))]
+    return () if any(rest for _, rest in ratios) else (*[1] * (2 - len(ratios)), *(size for size, _ in ratios))
+
+
+def merged(axes: Iterable[tuple[int, int]]) -> Axes:
     result: list[tuple[int, int]] = []
     for size, stride in axes:
         if size > 1 and result and result[-1][1] == size * stride:
@@ -75,61 +99,55 @@ class Statement(NamedTuple):
     inputs: list[Access]
 
 
-def _axis_order(loop: ir.Loop) -> list[int]:
-    """Follow the memory of the result or, in a reduction, of the largest input."""
-    guide = max(loop.inputs, key=lambda view: sum(map(bool, view.strides))) if loop.reducer else loop.out
-    axes = sorted(
-        (a for a, size in enumerate(loop.shape) if size > 1), key=lambda a: -abs(guide.strides[a]) or -math.inf
-    )
-    if loop.reducer and loop.out.strides[axes[-1]]:
+@_remembered
+def _ordered(shape: Shape, reduces: bool, *strides: Shape) -> list[Axes]:
+    """The axes of a loop's result and inputs. They follow the result's memory or, in a reduction, the largest input's."""
+    out, *inputs = strides
+    guide = max(inputs, key=lambda steps: sum(map(bool, steps))) if reduces else out
+    axes = sorted((a for a, size in enumerate(shape) if size > 1), key=lambda a: -abs(guide[a]) or -math.inf)
+    if reduces and out[axes[-1]]:
         # Totals are taken down columns, so the totalled axes must come right before the innermost run.
         run = len(axes) - 1
-        while run and all(
-            view.strides[axes[run - 1]] == view.strides[axes[run]] * loop.shape[axes[run]]
-            for view in (loop.out, *loop.inputs)
-        ):
+        while run and all(steps[axes[run - 1]] == steps[axes[run]] * shape[axes[run]] for steps in strides):
             run -= 1
-        axes[:run] = sorted(axes[:run], key=lambda axis: not loop.out.strides[axis])
-    return axes
+        axes[:run] = sorted(axes[:run], key=lambda axis: not out[axis])
+    return [merged((shape[a], steps[a]) for a in axes) for steps in strides]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Nest:
     statements: list[Statement]
     total: int
-    cuts: set[int]
+    cuts: frozenset[int]
     """The counts at which some access starts a new axis. Each divides the next."""
     accesses: dict[ir.Buffer, set[Access]]
     writes: set[ir.Buffer]
-    row: int | None = None
+    totals: list[Access]
+    row: int | None
     """If set, statements use values of whole rows of this length, which must not be split."""
 
     @classmethod
     def of(cls, loop: ir.Loop) -> Nest:
-        order = _axis_order(loop)
-        out, *inputs = (
-            Access(view.buffer, view.offset, view.dtype, merged((loop.shape[a], view.strides[a]) for a in order))
-            for view in (loop.out, *loop.inputs)
-        )
+        views = loop.out, *loop.inputs
+        forms = _ordered(loop.shape, loop.reducer is not None, *[view.strides for view in views])
+        out, *inputs = [Access(v.buffer, v.offset, v.dtype, axes) for v, axes in zip(views, forms, strict=True)]
         return cls.around([Statement(loop, out, inputs)], math.prod(loop.shape))
 
     @classmethod
     def around(cls, statements: list[Statement], total: int, row: int | None = None) -> Nest:
-        nest = cls(statements, total, {1, total, row or 1}, {}, {s.out.buffer for s in statements}, row)
-        for access in (access for s in statements for access in (s.out, *s.inputs)):
-            nest.accesses.setdefault(access.buffer, set()).add(access)
-            nest.cuts.update(itertools.accumulate((size for size, _ in reversed(access.axes)), int.__mul__))
+        nest = cls(statements, total, frozenset((1, total, row or 1)), {}, set(), [], row)
+        for loop, out, inputs in statements:
+            nest.writes.add(out.buffer)
+            if loop.reducer:
+                nest.totals.append(out)
+            for access in (out, *inputs):
+                nest.accesses.setdefault(access.buffer, set()).add(access)
+                nest.cuts |= _cuts(access.axes)
         return nest
 
     @property
-    def sizes(self) -> list[int]:
-        """The loop bounds, outermost first: at least rows and columns."""
-        sizes = [outer // inner for outer, inner in itertools.pairwise(sorted(self.cuts, reverse=True))]
-        return [1] * (2 - len(sizes)) + sizes
-
-    @property
-    def totals(self) -> list[Access]:
-        return [s.out for s in self.statements if s.loop.reducer]
+    def sizes(self) -> Shape:
+        return _sizes(self.cuts)
 
     @property
     def flushes_denormals(self) -> bool:
@@ -147,40 +165,38 @@ class Nest:
 
     def followed_by(self, other: Nest) -> Nest | None:
         """One nest that does this one's work and then the other's, if there is such a nest."""
-        if self.flushes_denormals != other.flushes_denormals:
+        is_too_long = len(self.statements) + len(other.statements) > loop_body.MOST_STATEMENTS
+        if is_too_long or self.flushes_denormals != other.flushes_denormals:
             return None
         first = self if self.total >= other.total else self._once_per_row(other.total)
         second = other if other.total >= self.total else other._once_per_row(self.total)
         if first is None or second is None:
             return None
-        rows = {first.row, second.row} - {None}
-        shared = first.accesses.keys() & second.accesses.keys()
-        totals = first.totals
-        for buffer in shared & (first.writes | second.writes):
+        rows = {row for row in (first.row, second.row) if row}
+        accesses, writes = first.accesses | second.accesses, first.writes | second.writes
+        for buffer in first.accesses.keys() & second.accesses.keys():
+            accesses[buffer] = first.accesses[buffer] | second.accesses[buffer]
+            if buffer not in writes:
+                continue
             for access, later in itertools.product(first.accesses[buffer], second.accesses[buffer]):
                 if access in second.totals if access == later else not access.misses(later):
                     return None
-                if access == later and access in totals:
+                if access == later and access in first.totals:
                     *outer, (length, stride) = access.axes
                     if stride or not all(step for _, step in outer):
                         return None
                     rows.add(length)
-        accesses = first.accesses | second.accesses | {b: first.accesses[b] | second.accesses[b] for b in shared}
-        statements, cuts = first.statements + second.statements, first.cuts | second.cuts
+        if len(rows) > 1:
+            return None
+        statements, totals = first.statements + second.statements, first.totals + second.totals
         nest = Nest(
-            statements, first.total, cuts, accesses, first.writes | second.writes, max(filter(None, rows), default=None)
+            statements, first.total, first.cuts | second.cuts, accesses, writes, totals, max(rows, default=None)
         )
-        return nest if len(rows) <= 1 and nest._is_possible() else None
+        return nest if nest._is_possible() else None
 
     def _is_possible(self) -> bool:
-        if any(outer % inner for inner, outer in itertools.pairwise(sorted(self.cuts))):
-            return False
         sizes = self.sizes
-        if self.row and (self.row != sizes[-1] or self.row > loop_body.LONGEST_SWEPT_ROW):
+        if not sizes or (self.row and (self.row != sizes[-1] or self.row > loop_body.LONGEST_SWEPT_ROW)):
             return False
-        outside = sum(len(accesses) for buffer, accesses in self.accesses.items() if buffer not in self.writes)
-        return (
-            len(self.statements) <= loop_body.MOST_STATEMENTS
-            and outside <= _MOST_BUFFERS
-            and not any(all(total.strides(sizes)[-2:]) for total in self.totals)
-        )
+        outside = sum(map(len, map(self.accesses.__getitem__, self.accesses.keys() - self.writes)))
+        return outside <= _MOST_BUFFERS and not any(all(total.strides(sizes)[-2:]) for total in self.totals)

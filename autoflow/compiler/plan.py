@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import array
+import contextlib
 import ctypes
 import functools
+import gc
 import itertools
 import time
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
@@ -61,11 +63,24 @@ def _port(index: int, spec: Spec | None) -> Place:
     return ir.Buffer(slot=index + 1, contents=ir.Contents.NUMBER if is_number else ir.Contents.MEMORY), 0
 
 
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """Planning makes a great many objects and no cycles, and looking for those would take a third of its time."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Plan:
     """Compiled work over a list of holders. Several threads may run one plan at once."""
 
     __slots__ = ("__dict__", "_launch", "_segments", "workspace")
 
+    @_without_collection()
     def __init__(
         self,
         primitives: Iterable[lowering.Primitive],

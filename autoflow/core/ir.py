@@ -51,6 +51,12 @@ def literal(value: float) -> Buffer:
     return _literal(struct.unpack("q", struct.pack("d", value))[0] if isinstance(value, float) else int(value))
 
 
+@functools.lru_cache(4096)
+def _broadcast(shape: Shape, strides: Shape, rank: int) -> Shape:
+    steps = (0 if size == 1 else stride for size, stride in zip(shape, strides, strict=True))
+    return (*[0] * (rank - len(shape)), *steps)
+
+
 class View(NamedTuple):
     """A strided array within a buffer. The offset and the strides count elements."""
 
@@ -94,8 +100,7 @@ class View(NamedTuple):
         )
 
     def expanded(self, shape: Shape) -> View:
-        strides = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True)]
-        return self.restrided(shape, [0] * (len(shape) - len(strides)) + strides)
+        return View(self.buffer, self.offset, shape, _broadcast(self.shape, self.strides, len(shape)), self.dtype)
 
     def is_laid_out(self, order: Sequence[int] | None = None) -> bool:
         return (
