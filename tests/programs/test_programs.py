@@ -5,8 +5,10 @@ The suite runs a few, always the same. For a long run with new ones:
     AUTOFLOW_TEST_PROGRAMS=3000 python -m pytest tests/programs --hypothesis-show-statistics
 """
 
+import contextlib
 import ctypes
 import os
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,12 +16,20 @@ import torch
 from hypothesis import HealthCheck, Phase, assume, event, given, settings
 
 import autoflow as af
+from autoflow.compiler import chains, plan
 from autoflow.core.arrays import peek
 from tests.programs.guards import guarded
 from tests.programs.statements import FAMILIES, programs
 from tests.programs.writer import keeping_saved_values, weighted
 
 LONG_RUN = int(os.environ.get("AUTOFLOW_TEST_PROGRAMS", 0))
+THRESHOLDS = [
+    (chains, "SHARED_NANOSECONDS"),
+    (chains, "_TRIFLING_NANOSECONDS"),
+    (chains, "_BAND_BYTES"),
+    (plan, "_CHUNK_NANOSECONDS"),
+]
+"""They decide how work is divided among threads, which must not show in the results."""
 
 
 def described(results):
@@ -63,12 +73,29 @@ def runs(program):
         yield from zip(("first Session run", "second Session run"), in_session(program), strict=True)
 
 
+@contextlib.contextmanager
+def machine_for(program):
+    def gather(launches, threads, original=chains.gather):
+        gathered = original(launches, threads)
+        if any(chain.bands > 1 for chain in gathered):
+            event("formed a chain")
+        return gathered
+
+    with contextlib.ExitStack() as stack:
+        stack.callback(af.set_num_threads, af.get_num_threads())
+        af.set_num_threads(program.threads)
+        stack.enter_context(mock.patch.object(chains, "gather", gather))
+        for module, name in THRESHOLDS:
+            stack.enter_context(mock.patch.object(module, name, getattr(module, name) / program.magnification))
+        yield
+
+
 def check(program):
     expected = by_pytorch(program)
     wanted = [result.detach().double().numpy() for result in expected]
     largest = np.max([abs(values).max(initial=1) for values in wanted], initial=1)
     assume(largest < (1e4 if program.epsilon > 1e-4 else 1e12))
-    with guarded():
+    with guarded(), machine_for(program):
         try:
             for way, results in runs(program):
                 assert described(results) == described(expected), way

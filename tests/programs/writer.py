@@ -50,10 +50,14 @@ class Program:
     """Whether it neither writes nor reads values."""
     epsilon: float
     """That of its coarsest float."""
+    threads: int
+    magnification: int
+    """By how much its work seems larger than it is to the compiler, which shares and chains only large work."""
 
     def __repr__(self):
         body = [*self.lines, f"return [{', '.join(self.results)}]"]
         header = [f"# {name} = {described}" for name, described in self.inputs.items()]
+        header.append(f"# on {self.threads} thread(s), magnified {self.magnification} times")
         return "\n".join(["", *header, f"def program({', '.join(self.inputs)}):", *(f"    {line}" for line in body)])
 
     def tensors(self, T):
@@ -225,4 +229,5 @@ class Writer:
             if tracked and not self.sometimes(5)
             else []
         )
-        return Program(self.inputs, self.lines, results + written + slopes, self.is_functional, self.epsilon)
+        machine = self.pick([1, 2, 2, 3, 4]), self.pick([1, 30, 1000, 10**6])
+        return Program(self.inputs, self.lines, results + written + slopes, self.is_functional, self.epsilon, *machine)
