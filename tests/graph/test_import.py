@@ -92,6 +92,7 @@ def test_nodes_in_any_order_keep_their_names_types_and_outputs(graph, run):
         (data(const("a", 1), ("b", "Neg", "a", {"T": af.int32})), "the inputs make it"),
         (data(const("a", 1, af.int32), ("b", "Sigmoid", "a")), "not defined on int32"),
         (data(const("a", 1), const("b", 1, af.int32), ("c", "Mul", "a", "b")), "input 1 is int32"),
+        (data(placeholder("a", 1), ("b", "ReverseV2", "a", "a")), "input 1 is float32 and must be of an integer"),
         (data(placeholder("a", None, 2), const("b", [[1]]), ("c", "MatMul", "a", "b")), "'c' .* inner sizes"),
         (data(const("a", 1), ("b", "Mul", "a", "c"), ("c", "Neg", "b")), "form a cycle"),
         (data(("a", "While"), ("b", "Switch"), ("c", "While"), ("d", "Unique")), "Switch, Unique, While"),

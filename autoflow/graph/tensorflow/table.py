@@ -22,6 +22,8 @@ Ints = Sequence[int]
 Pairs = Sequence[Sequence[int]]
 
 MOST_OUTPUTS = 10_000
+_WHOLE_NUMBERS = ("int", "Ints", "Pairs")
+"""The annotations of inputs that give axes, sizes or counts."""
 
 HINTS = {
     "grad_a", "grad_b", "grad_x", "grad_y", "incompatible_shape_error", "seed", "seed2", "summarize",
@@ -107,7 +109,7 @@ class OpType:
             start = end
 
     def static_positions(self, count: int) -> set[int]:
-        return {span.start for _, note, span in self._spans(count) if note in ("int", "float", "Ints", "Pairs")}
+        return {span.start for _, note, span in self._spans(count) if note in (*_WHOLE_NUMBERS, "float")}
 
     def moved_positions(self, count: int) -> set[int]:
         kind = self.outputs[0].partition("*")[0]
@@ -116,7 +118,9 @@ class OpType:
     def complete(self, types: Sequence[DType], given: Mapping[str, Any]) -> dict[str, Any]:
         """The given attributes, checked, with the defaults and with those that the inputs' dtypes imply."""
         implied: dict[str, Any] = {}
-        for declaration, _, span in self._spans(len(types)):
+        for declaration, annotation, span in self._spans(len(types)):
+            if annotation in _WHOLE_NUMBERS and (given_type := types[span.start]).kind != dtypes.Kind.INTEGER:
+                raise ValueError(f"input {span.start} is {given_type.name} and must be of an integer type: Cast it")
             key, _, length = declaration.partition("*")
             if key.endswith("[]"):
                 implied[key[:-2]] = tuple(types[i] for i in span)
