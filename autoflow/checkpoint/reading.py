@@ -18,6 +18,7 @@ MOST_HEADER_BYTES = 100_000_000
 _CHUNK_BYTES = 1 << 22
 _MOST_ELEMENTS = 1 << 59
 """So that counts of bytes fit 64 bits."""
+_PROVOKED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RuntimeError, EOFError, Warning)
 
 
 class BadFile(ValueError):
@@ -31,7 +32,7 @@ def parsing(part: str) -> Iterator[None]:
         yield
     except BadFile:
         raise
-    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RuntimeError, EOFError) as error:
+    except _PROVOKED as error:
         raise BadFile(f"is corrupt: {part} is malformed ({type(error).__name__}: {error!s:.200})") from None
 
 
