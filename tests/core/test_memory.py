@@ -55,6 +55,24 @@ def test_memory_is_bounded_over_many_shapes(python, step):
 
 
 @needs_proc
+def test_memory_is_bounded_over_programs_that_never_repeat(python):
+    program = """
+    @af.jit
+    def step(x, route):
+        for choice in route:
+            x = x.tanh() if choice == "1" else -x
+        x.sum().backward()
+
+    x = af.ones(3, requires_grad=True)
+    for count in range(2000):
+        step(x, f"{count:011b}")
+        before = megabytes() if count == 800 else before if count > 800 else 0
+    print(megabytes() - before)
+    """
+    assert float(python(MEASURING + program)) < 4
+
+
+@needs_proc
 def test_recycled_buffers_follow_the_peak_in_use(python):
     program = """
     before = megabytes()
