@@ -27,7 +27,7 @@ _WEIGHING_OPERATIONS = 3
 
 
 def _queries_at_once(queries: int) -> int:
-    """Whole vectors. Fewer skip more of what a causal mask hides; more make the products deeper."""
+    """Whole pairs of vectors. Fewer skip more of what a causal mask hides; more make the products deeper."""
     return 32 if queries <= 128 else 64
 
 

@@ -4,7 +4,7 @@
 
 turns `scores` into the softmax of `scores * scale[0]` down each column, or into zeros where every key is hidden. If
 `slopes` is not null, it holds the gradient of these weights, and becomes that of the scores. The rows of all three
-blocks are `pitch` bytes apart, and are read and written in whole vectors.
+blocks are `pitch` bytes apart, and are read and written in whole pairs of vectors.
 
 With dropout, `draws` has a random word for each query, and `p[0]` is the float64 chance of dropping a weight.
 """
@@ -51,7 +51,8 @@ def address_of(hiding: Hiding, drops: bool, dtype: np.dtype) -> int:
 class _WeighEmitter:
     def __init__(self, hiding: Hiding, drops: bool, dtype: np.dtype) -> None:
         self.hiding, self.drops, self.dtype = hiding, drops, dtype
-        self.emitter = Emitter.function([POINTER] * 6 + [I64] * 4, target.VECTOR_BYTES // dtype.itemsize)
+        # Two registers at a time, since each exponential is a long chain of instructions.
+        self.emitter = Emitter.function([POINTER] * 6 + [I64] * 4, 2 * target.VECTOR_BYTES // dtype.itemsize)
         self.builder = self.emitter.builder
         self.scores, self.slopes, self.mask, scale, self.draws, self.p, *sizes = self.builder.function.args
         self.keys, self.queries, self.pitch, self.first_query = sizes
