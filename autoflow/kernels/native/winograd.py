@@ -19,10 +19,14 @@ from autoflow.kernels.native.simd import (
     lane_count,
     load,
     pointer_like,
+    prefetch,
     splat,
     store,
     swap_denormal_mode,
 )
+
+_PIXELS_AHEAD = 64
+"""Images are prefetched this far past a patch: its pixels are too scattered for the processor to foresee."""
 
 
 @helper
@@ -60,6 +64,8 @@ def _store_column(planes: Elements, plane: int, values: Any) -> None:
 def _transform_input(planes: Elements, plane: int, pixels: Words, channels: int) -> None:
     for c in range(0, channels, lane_count(planes)):
         rest = channels - c
+        for i in (10, 11, 14, 15):  # the corner that no earlier patch covers
+            prefetch(pixels[i] + (_PIXELS_AHEAD * channels + c) * itemsize(planes))
         first, second = _input_row(planes, pixels, c, rest), _input_row(planes, pixels + 4, c, rest)
         third, fourth = _input_row(planes, pixels + 8, c, rest), _input_row(planes, pixels + 12, c, rest)
         for j in range(4):
@@ -83,6 +89,8 @@ def _transform_output(pixels: Words, planes: Elements, plane: int, bias: Element
     for c in range(0, channels, lane_count(planes)):
         first, second = _output_row(planes + c, plane), _output_row(planes + (4 * plane + c), plane)
         third, fourth = _output_row(planes + (8 * plane + c), plane), _output_row(planes + (12 * plane + c), plane)
+        for i in range(4):
+            prefetch(pixels[i] + (_PIXELS_AHEAD * channels + c) * itemsize(planes))
         offset = load(bias + c, channels - c)
         for j in range(2):
             upper, lower = _to_outputs(first[j], second[j], third[j], fourth[j])
