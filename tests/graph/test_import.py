@@ -93,6 +93,7 @@ def test_nodes_in_any_order_keep_their_names_types_and_outputs(graph, run):
         (data(const("a", 1, af.int32), ("b", "Sigmoid", "a")), "not defined on int32"),
         (data(const("a", 1), const("b", 1, af.int32), ("c", "Mul", "a", "b")), "input 1 is int32"),
         (data(placeholder("a", 1), ("b", "ReverseV2", "a", "a")), "input 1 is float32 and must be of an integer"),
+        (data(const("a", [1]), const("b", [[[], []]], af.int32), ("c", "Pad", "a", "b")), "expected Pairs"),
         (data(placeholder("a", None, 2), const("b", [[1]]), ("c", "MatMul", "a", "b")), "'c' .* inner sizes"),
         (data(const("a", 1), ("b", "Mul", "a", "c"), ("c", "Neg", "b")), "form a cycle"),
         (data(("a", "While"), ("b", "Switch"), ("c", "While"), ("d", "Unique")), "Switch, Unique, While"),
@@ -179,6 +180,14 @@ def test_an_axis_may_be_fed_computed_or_a_variable(graph):
     assert [runner.feed(fed, axis).run()[0].tolist() for axis in (0, 1, 0)] == [[4, 6], [3, 7], [4, 6]]
     runner.add_target(graph.assign(kept, kept + 1))
     assert [runner.run()[0].tolist() for _ in range(2)] == [[4, 6], [3, 7]]
+
+
+def test_the_size_limit_holds_for_sizes_that_feeds_decide(graph, run):
+    graph.import_graph_def(
+        data(placeholder("sizes", 2, dtype=af.int32), const("one", 1), ("y", "Fill", "sizes", "one"))
+    )
+    with pytest.raises(ValueError, match=r"y \(Fill\).*too large"):
+        run(graph, ["y"], {"sizes": [2**30] * 2})
 
 
 def test_a_default_is_used_until_it_is_fed(graph, run):

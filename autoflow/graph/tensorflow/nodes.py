@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,14 +13,13 @@ from autoflow.core.sizes import known
 from autoflow.core.spec import Spec
 from autoflow.graph.building import Builder, BuildError, as_list
 from autoflow.graph.operation import CONSTANT, IDENTITY, PLACEHOLDER, Operation, Output, Static, substituted
-from autoflow.graph.ranks import Unranked, certain, declared, ranked
+from autoflow.graph.ranks import Unranked, certain, declared
 from autoflow.graph.tensorflow.folding import value_of
 from autoflow.graph.tensorflow.schema import Sizes
-from autoflow.graph.tensorflow.table import OP_TYPES, OpType, op_type, require
+from autoflow.graph.tensorflow.table import OP_TYPES, OpType, op_type, require, require_size_limit
 from autoflow.ops.creation import as_tensor
 from autoflow.ops.random import state_of
 
-MOST_ELEMENTS = 1 << 40
 _ANY_SHAPE = Sizes(None)
 
 
@@ -86,8 +84,7 @@ def add_node(
         with builder.transaction(f"{name}/"):
             operation = _add(builder, OP_TYPES[type], name, inputs, controls, attributes)
             for spec in operation.call.outputs:
-                if ranked(spec) and math.prod(size for size in spec.shape if known(size) and size) > MOST_ELEMENTS:
-                    raise ValueError(f"a {spec} is too large: a tensor has at most {MOST_ELEMENTS:,} elements")
+                require_size_limit(spec)
             return operation
     except ClosedError:
         raise

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -11,9 +12,12 @@ import numpy as np
 
 from autoflow.core import dtypes
 from autoflow.core.dtypes import DType
+from autoflow.core.sizes import known
+from autoflow.core.spec import Spec
 from autoflow.core.tensor import Tensor
 from autoflow.graph.building import as_list
 from autoflow.graph.operation import Inlined
+from autoflow.graph.ranks import ranked
 from autoflow.graph.tensorflow.schema import Sizes
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -22,6 +26,7 @@ Ints = Sequence[int]
 Pairs = Sequence[Sequence[int]]
 
 MOST_OUTPUTS = 10_000
+MOST_ELEMENTS = 1 << 40
 _WHOLE_NUMBERS = ("int", "Ints", "Pairs")
 """The annotations of inputs that give axes, sizes or counts."""
 
@@ -64,7 +69,7 @@ ATTRIBUTE_TYPES: dict[str, Callable[[Any], Any]] = {
 def _shaped(value: Any, annotation: str) -> Any:
     """A static operand's nested lists, in the form that a parameter's annotation asks for."""
     array = np.array(value, object)
-    if annotation == "Pairs" and (array.shape[1:] == (2,) or not array.size):
+    if annotation == "Pairs" and (array.shape[1:] == (2,) or array.shape[:1] == (0,)):
         return array.tolist()
     if annotation == "Ints" and array.ndim <= 1:
         return array.ravel().tolist()
@@ -175,6 +180,7 @@ class OpType:
         ):
             if result.is_floating_point() and not dtype.is_floating_point:
                 raise RuntimeError(f"it is not defined on {dtype.name}: Cast to a floating type")
+            require_size_limit(result._spec)  # feeds may have settled sizes that were unknown on import
             results.append(result.to(dtype))
         return results[0] if self.single else results
 
@@ -197,3 +203,8 @@ def op_type(names: str, signature: str, **traits: bool) -> Callable[[Function], 
 def require(condition: object, complaint: str) -> None:
     if not condition:
         raise RuntimeError(complaint)
+
+
+def require_size_limit(spec: Spec) -> None:
+    if ranked(spec) and math.prod(size for size in spec.shape if known(size) and size) > MOST_ELEMENTS:
+        raise RuntimeError(f"a {spec} is too large: a tensor has at most {MOST_ELEMENTS:,} elements")
