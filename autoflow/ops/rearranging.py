@@ -20,14 +20,12 @@ from autoflow.ops import gathering, views
 from autoflow.ops.creation import positions
 from autoflow.ops.joining import cat, split, stack
 from autoflow.ops.remembering import remembered
-from autoflow.ops.scattering import gathered
 
 
 @composite(lambda g, axes: flip(g, axes))
 def _flip(x: Tensor, *, axes: Shape) -> Tensor:
     for axis in axes:
-        order = (x.shape[axis] - 1) - positions(x.shape[axis])
-        x = gathered(x, order.expand(x.shape), axis) if axis == x.ndim - 1 else gathering.take(x, order, axis)
+        x = gathering.take(x, (x.shape[axis] - 1) - positions(x.shape[axis]), axis)
     return x
 
 
