@@ -101,7 +101,7 @@ class Statement(NamedTuple):
 
 @_remembered
 def _ordered(shape: Shape, reduces: bool, *strides: Shape) -> list[Axes]:
-    """The axes of a loop's result and inputs. They follow the result's memory or, in a reduction, the largest input's."""
+    """Each operand's axes, in the memory order of the result or, in a reduction, of the largest input."""
     out, *inputs = strides
     guide = max(inputs, key=lambda steps: sum(map(bool, steps))) if reduces else out
     axes = sorted((a for a, size in enumerate(shape) if size > 1), key=lambda a: -abs(guide[a]) or -math.inf)
