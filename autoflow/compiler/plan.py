@@ -55,7 +55,8 @@ class Timing(NamedTuple):
 def _chunks(launch: ir.Launch, most: int) -> int:
     if launch.fault or launch.nanoseconds < chains.SHARED_NANOSECONDS:
         return 1
-    return min(launch.items, int(launch.nanoseconds / _CHUNK_NANOSECONDS), most)
+    wanted, threads = min(int(launch.nanoseconds / _CHUNK_NANOSECONDS), most), pool.get_num_threads()
+    return min(launch.items, wanted // threads * threads or wanted)
 
 
 def _port(index: int, spec: Spec | None) -> Place:

@@ -224,10 +224,12 @@ def _first_extreme_gradient(g: Sequence[Tensor], x_spec: Spec, out: Sequence[Ten
 def _first_extreme(x: Tensor, *, op: Op, axis: int, keepdim: bool) -> tuple[Tensor, Tensor]:
     plain = x.detach()
     best = _reduce(op, plain, axis, True, x.dtype)
-    indices = amin(where((plain == best) | plain.isnan(), positions_along(x, axis), x.shape[axis]), axis, True)
+    size, places = x.shape[axis], positions_along(x, axis)
+    narrow = places.int() if sizes.known(size) and size < 2**31 else places  # int64 is far slower in vectors
+    indices = amin(where((plain == best) | plain.isnan(), narrow, size), axis, True).long()
     # A Graph differentiates this definition, so there the value must be read from its one position.
     values = (
-        sum(x.masked_fill(positions_along(x, axis) != indices, 0), axis, True, dtype=x.dtype)
+        sum(x.masked_fill(places != indices, 0), axis, True, dtype=x.dtype)
         if isinstance(x, Proxy)
         else best
     )
