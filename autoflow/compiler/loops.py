@@ -217,7 +217,8 @@ class _Lowering:
             per_band = math.prod(grid[axis + 1 :]) * (height // unit if is_fixed else 1)
             return math.prod(grid), per_band, self._arguments(*blocks)
 
-        return ir.Bands(sizes[0], views, cut, unit if is_fixed else 1, _LEAST_COLUMNS if by_columns else 1)
+        most = loop_body.LONGEST_SWEPT_ROW if by_columns and self.nest.totals else math.inf
+        return ir.Bands(sizes[0], views, cut, unit if is_fixed else 1, _LEAST_COLUMNS if by_columns else 1, most)
 
     def _launch(self, stores: tuple[Store, ...]) -> ir.Launch:
         is_slow = any(s.loop.cost in _LONG_FORMULAS for s in self.nest.statements)

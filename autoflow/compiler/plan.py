@@ -69,7 +69,8 @@ def _without_collection() -> Iterator[None]:
     """Planning makes a great many objects and no cycles, and looking for those would take a third of its time."""
     was_enabled = gc.isenabled()
     try:
-        gc.disable()
+        if was_enabled:  # or else another thread may be about to enable it
+            gc.disable()
         yield
     finally:
         if was_enabled:

@@ -25,7 +25,7 @@ Formula = Callable[..., Lanes]
 """A module-level function on lanes. Its file's hash keys the cache, so it may call only that file and `kernels`."""
 
 LONGEST_SWEPT_ROW = 8192
-"""The most columns that a body with several sweeps may be given."""
+"""The most columns that a body with several sweeps, or with column totals, may be given."""
 
 MOST_STATEMENTS = 40
 """The most ops to fuse. Scratch has room for a row of each one's values, kept for a later sweep."""
