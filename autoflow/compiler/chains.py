@@ -61,7 +61,7 @@ def _collide(these: set[Span], those: set[Span]) -> bool:
 class _Rows(NamedTuple):
     """What some launches ask of their bands. A launch with more rows has several to each of these."""
 
-    count: int
+    total: int
     multiple: int
     least: int
     most: float
@@ -69,8 +69,8 @@ class _Rows(NamedTuple):
     """The size of the largest array that is divided."""
 
     def joined(self, other: _Rows) -> _Rows:
-        count = math.gcd(self.count, other.count)
-        scaled = [(rows, rows.count // count) for rows in (self, other)]
+        count = math.gcd(self.total, other.total)
+        scaled = [(rows, rows.total // count) for rows in (self, other)]
         multiple = math.lcm(*(rows.multiple // math.gcd(rows.multiple, scale) for rows, scale in scaled))
         least = max(-(-rows.least // scale) for rows, scale in scaled)
         most = min(rows.most / scale for rows, scale in scaled)
@@ -78,13 +78,13 @@ class _Rows(NamedTuple):
 
     def idle(self, height: int, threads: int) -> float:
         """How long threads go without a band, as a share of the work."""
-        return -self.count % (height * threads) / self.count
+        return -self.total % (height * threads) / self.total
 
     def height(self, threads: int) -> int | None:
         """The rows in a band, unless no bands keep all the threads busy."""
-        wanted = min(max(self.nbytes / _BAND_BYTES, self.count / self.most), self.count / self.least)
+        wanted = min(max(self.nbytes / _BAND_BYTES, self.total / self.most), self.total / self.least)
         for turns in range(int(wanted / threads) + 1, 0, -1):
-            height = -(-self.count // (turns * threads * self.multiple)) * self.multiple
+            height = -(-self.total // (turns * threads * self.multiple)) * self.multiple
             if self.least <= height <= self.most and self.idle(height, threads) <= _MOST_IDLE:
                 return height
         return None
@@ -130,7 +130,7 @@ class _Growing:
         if len(launches) < 2 or nanoseconds < 2 * SHARED_NANOSECONDS:
             return separate(launches)
         assert self.rows is not None
-        count, height = self.rows.count, self.rows.height(self.threads)
+        count, height = self.rows.total, self.rows.height(self.threads)
         assert height is not None
         if self.rows.idle(height, self.threads) * nanoseconds / self.threads > len(launches) * _SAVED_NANOSECONDS:
             return separate(launches)

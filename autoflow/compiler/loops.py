@@ -9,34 +9,18 @@ from collections.abc import Container, Iterator, Sequence
 import numpy as np
 
 from autoflow.compiler.folding import folded
+from autoflow.compiler.grids import Grid
 from autoflow.compiler.nests import Access, Nest, Statement, totalled_as
 from autoflow.core import dtypes, ir
 from autoflow.core.dtypes import DType
-from autoflow.core.sizes import Shape
 from autoflow.kernels import loader, loop_body
 from autoflow.kernels.lanes import Lanes
 from autoflow.kernels.loop_body import Body, Operand, Store, Term
 
-_BLOCK_ELEMENTS = 8192
-_ROWS_PER_TOTAL = 128
-"""Column totals are taken over this many rows, and then over those totals: accurate, and alike on any threads."""
-_ROUND_ROWS = 16
-"""Blocks of column totals cannot be cut again for a chain, so their heights should suit other launches too."""
-_BLOCK_NANOSECONDS = 3000
-_NANOSECONDS_PER_OPERATION = 0.04
 _LONG_FORMULAS = range(15, 60)
 """The costs of formulas whose steps mostly wait for each other, so that two vectors are quicker than one at a time."""
 _LONG_ROW = 64
 _LEAST_COLUMNS = 8
-_STRIDED_COST = 16
-_ROW_COST = 16
-"""Starting a row takes about as long as this many elements."""
-
-
-def _block(size: int, most: int, multiple: int) -> int:
-    """The size of equal blocks of about `most` at most. An even number of them shares out best."""
-    count = -(-size // most)
-    return min(size, -(-size // ((count + count % 2 * (count > 1)) * multiple)) * multiple)
 
 
 def _converted(x: Lanes) -> Lanes:
@@ -62,27 +46,19 @@ def launches(work: Sequence[Nest | ir.Launch]) -> list[ir.Launch]:
 
 
 class _Lowering:
-    """Builds a nest's body, and cuts its space into a grid of blocks."""
+    """Builds a nest's body, and the launch that calls it on each block."""
 
     def __init__(self, nest: Nest) -> None:
-        self.nest, self.sizes = nest, nest.sizes
-        # Too short a row would waste most lanes.
-        self.is_transposed = not nest.row and self.sizes[-1] <= 3 and self.sizes[-2] >= 16
-        *self.outer, self.rows, self.columns = self._arranged(self.sizes)
-        self.steps = [self._strides(access)[-2:] for accesses in nest.accesses.values() for access in accesses]
-        """How far each access moves down the rows and across the columns."""
-        self.nanoseconds = self._time()
-        self._choose_blocks()
+        self.nest, self.grid = nest, Grid(nest)
         self.operands: list[Operand] = []
-        self.bases: list[ir.Argument] = []
+        self.bases: list[ir.View] = []
         self.strides: list[list[int]] = []
-        self.moved: list[Access] = []
-        """The loads and stores, other than those of partial totals."""
         self.terms: dict[Term, int] = {}
-        self.dtypes: list[np.dtype] = []
-        """Each term's."""
-        self.follow_ups: list[ir.Launch] = []
+        self.dtypes: dict[int, np.dtype] = {}
         self.values: dict[Access, int] = {}
+        self.in_memory: list[Access] = []
+        """The loads and stores, other than those of partial totals."""
+        self.follow_ups: list[ir.Launch] = []
 
     def launches(self, loaded: Container[ir.Buffer]) -> list[ir.Launch]:
         """The nest's own, and those that combine its blocks' totals. Only what outlives it or is `loaded` is stored."""
@@ -101,40 +77,14 @@ class _Lowering:
         value = self._term(Term(out.dtype.numpy, None, loop.formula, None, arguments)) if loop.formula else arguments[0]
         dtype = totalled_as(loop)
         value = self._cast(value, dtype)
-        if loop.reducer and not self._strides(out)[-1]:
+        if loop.reducer and not self.grid.strides(out)[-1]:
             value = self._term(Term(dtype.numpy, reducer=loop.reducer, inputs=(value,)))
         self.values[out] = self._cast(value, out.dtype)
         return loop, value
 
-    def _arranged(self, values: Shape) -> Shape:
-        return (*values[:-2], values[-1], values[-2]) if self.is_transposed else values
-
-    def _strides(self, access: Access) -> Shape:
-        return self._arranged(access.strides(self.sizes))
-
-    def _time(self) -> float:
-        operations: float = sum(_STRIDED_COST if abs(step) > 1 else step * step for _, step in self.steps)
-        operations += sum(statement.loop.cost for statement in self.nest.statements)
-        return self.nest.total // self.columns * (self.columns + _ROW_COST) * operations * _NANOSECONDS_PER_OPERATION
-
-    def _choose_blocks(self) -> None:
-        totals_columns = any(self._strides(total)[-1] for total in self.nest.totals)
-        transposes = any(0 < abs(down) < abs(across) and abs(across) > 8 for down, across in self.steps)
-        elements = max(256, min(_BLOCK_ELEMENTS, int(self.nest.total * _BLOCK_NANOSECONDS / self.nanoseconds)))
-        widest = 64 if transposes else 1024 if totals_columns else elements
-        self.block_columns = self.nest.row or _block(self.columns, widest, 64)
-        tallest = _ROWS_PER_TOTAL if totals_columns else max(1, elements // self.block_columns)
-        if totals_columns and self.nanoseconds * tallest / self.rows > 4 * _BLOCK_NANOSECONDS * math.prod(self.outer):
-            tallest //= 4 if self.rows < 8 * tallest else 1
-        self.block_rows = _block(self.rows, tallest, _ROUND_ROWS if totals_columns else 1)
-        self.grid = self._grid(self.block_rows, self.block_columns)
-
-    def _grid(self, block_rows: int, block_columns: int) -> tuple[int, ...]:
-        return (*self.outer, -(-self.rows // block_rows), -(-self.columns // block_columns))
-
     def _term(self, term: Term) -> int:
         number = self.terms.setdefault(term, len(self.terms))
-        self.dtypes[number : number + 1] = [term.dtype]
+        self.dtypes[number] = term.dtype
         return number
 
     def _cast(self, value: int, dtype: DType) -> int:
@@ -145,10 +95,10 @@ class _Lowering:
     def _operand(self, access: Access, strides: Sequence[int] | None = None) -> int:
         """Add an operand, given its strides along the grid's axes and then along rows and columns."""
         if strides is None:
-            *outer, down, across = self._strides(access)
+            (*outer, down, across), (height, width) = self.grid.strides(access), self.grid.block
+            strides = [*outer, down * height, across * width, down, across]
             if access.buffer.contents is ir.Contents.MEMORY:
-                self.moved.append(access)
-            strides = [*outer, down * self.block_rows, across * self.block_columns, down, across]
+                self.in_memory.append(access)
         contents, kind = access.buffer.contents, loop_body.Access
         if contents != ir.Contents.MEMORY:
             how = kind.NUMBER if contents == ir.Contents.NUMBER else kind.INDEX if strides[-1] else kind.ROW_INDEX
@@ -166,74 +116,64 @@ class _Lowering:
         reducer, dtype = loop.reducer, totalled_as(loop)
         if reducer is None:
             return Store(self._operand(out), value)
-        *outer, down, across = self._strides(out)
-        shape = (*self.grid[:-1], self.columns) if across else (*self.outer, self.rows, self.grid[-1])
+        grid, (height, width) = self.grid, self.grid.block
+        *outer, down, across = grid.strides(out)
+        *_, bands, strips = grid.shape(grid.block)
+        shape = (*grid.outer, bands, grid.columns) if across else (*grid.outer, grid.rows, strips)
         final = ir.View(out.buffer, out.offset, shape, (*outer, down, across), out.dtype)
         if all(stride or size == 1 for size, stride in zip(shape, final.strides, strict=True)):
             return Store(self._operand(out), value, reducer if across else None)
         # Each block stores its own totals, and a further nest combines them.
         partial = ir.Builder().temporary(shape, dtype)
         *outer, step, _ = partial.strides
-        inner = [step, self.block_columns, 0, 1] if across else [step * self.block_rows, 1, step, 0]
+        inner = [step, width, 0, 1] if across else [step * height, 1, step, 0]
         rest = ir.Loop(shape, final, None, [partial], [dtype], reducer, 1, loop.label, loop.position)
         self.follow_ups += _Lowering(Nest.of(rest)).launches([out.buffer])
         operand = self._operand(Access(partial.buffer, 0, dtype, ()), [*outer, *inner])
         return Store(operand, value, reducer if across else None)
 
-    def _arguments(self, block_rows: int, block_columns: int) -> tuple[ir.Argument, ...]:
-        lines, grid = list(zip(*self.strides, strict=True)), self._grid(block_rows, block_columns)
-        if (block_rows, block_columns) != (self.block_rows, self.block_columns):
-            lines[-4:-2] = (step * block_rows for step in lines[-2]), (step * block_columns for step in lines[-1])
-        table = (len(self.operands), len(grid), grid, tuple(itertools.chain(*lines)))
-        return (
-            self.body,
-            self.nest.flushes_denormals,
-            *table,
-            self.rows,
-            self.columns,
-            block_rows,
-            block_columns,
-            *self.bases,
-        )
+    def _launch(self, stores: tuple[Store, ...]) -> ir.Launch:
+        grid, loops = self.grid, [statement.loop for statement in self.nest.statements]
+        vectors = 2 if grid.columns >= _LONG_ROW and any(loop.cost in _LONG_FORMULAS for loop in loops) else 1
+        body = loop_body.address_of(Body(tuple(self.operands), tuple(self.terms), stores, vectors))
+        buffers = [base.buffer for base in self.bases]
+        label = " + ".join(dict.fromkeys(loop.label for loop in loops))
+        positions = tuple(sorted({loop.position for loop in loops}))
+        return ir.Launch(
+            loader.native("loops.blocks"), math.prod(grid.shape(grid.block)), self._arguments(body, grid.block),
+            buffers, [buffers[store.operand] for store in stores], grid.nanoseconds, label, positions,
+            twins=self._twins(), bands=self._bands(body),
+        )  # fmt: skip
 
-    def _bands(self) -> ir.Bands | None:
-        """Bands divide the nest's first axis: the grid's first, or the columns if one block holds all the rows."""
-        first = int(self.sizes[0] == 1)
-        axis, sizes = self._arranged(tuple(range(len(self.sizes)))).index(first), self.sizes[first:]
-        by_columns = axis == len(self.sizes) - 1
-        if by_columns and (self.nest.row or self.grid[-2] > 1):
+    def _arguments(self, body: int, block: tuple[int, int]) -> tuple[ir.Argument, ...]:
+        grid, shape = self.grid, self.grid.shape(block)
+        lines: list[Sequence[int]] = list(zip(*self.strides, strict=True))
+        if block != grid.block:
+            lines[-4:-2] = [[step * size for step in line] for line, size in zip(lines[-2:], block, strict=True)]
+        tables = len(self.operands), len(shape), shape, tuple(itertools.chain(*lines))
+        return body, self.nest.flushes_denormals, *tables, grid.rows, grid.columns, *block, *self.bases
+
+    def _bands(self, body: int) -> ir.Bands | None:
+        """Bands divide the nest's first long axis, if the blocks are taken in that order."""
+        nest, grid = self.nest, self.grid
+        first = int(grid.sizes[0] == 1)
+        axis, sizes = grid.order.index(first), grid.sizes[first:]
+        by_columns = axis == len(grid.order) - 1
+        if math.prod(grid.shape(grid.block)[:axis]) > 1 or (by_columns and nest.row):
             return None
-        views = [
-            ir.View(access.buffer, access.offset, sizes, access.strides(sizes), access.dtype) for access in self.moved
-        ]
-        unit = 1 if self.outer else self.block_columns if by_columns else self.block_rows
-        is_fixed = bool(self.outer or self.follow_ups) or any(not t.strides(sizes)[0] for t in self.nest.totals)
+        views = [ir.View(each.buffer, each.offset, sizes, each.strides(sizes), each.dtype) for each in self.in_memory]
+        keeps_blocks = grid.outer or self.follow_ups or not all(total.strides(sizes)[0] for total in nest.totals)
+        multiple = grid.block[by_columns] if keeps_blocks and not grid.outer else 1
 
         def cut(height: int) -> tuple[int, int, Sequence[ir.Argument]]:
-            blocks = [self.block_rows, self.block_columns]
-            if not is_fixed:
-                blocks[by_columns] = height
-            grid = self._grid(*blocks)
-            per_band = math.prod(grid[axis + 1 :]) * (height // unit if is_fixed else 1)
-            return math.prod(grid), per_band, self._arguments(*blocks)
+            block, per_band = grid.block, height // multiple
+            if not keeps_blocks:
+                block, per_band = (block[0], height) if by_columns else (height, block[1]), 1
+            shape = grid.shape(block)
+            return math.prod(shape), per_band * math.prod(shape[axis + 1 :]), self._arguments(body, block)
 
-        most = loop_body.LONGEST_SWEPT_ROW if by_columns and self.nest.totals else math.inf
-        return ir.Bands(sizes[0], views, cut, unit if is_fixed else 1, _LEAST_COLUMNS if by_columns else 1, most)
-
-    def _launch(self, stores: tuple[Store, ...]) -> ir.Launch:
-        is_slow = any(s.loop.cost in _LONG_FORMULAS for s in self.nest.statements)
-        vectors = 2 if is_slow and self.columns >= _LONG_ROW else 1
-        self.body = loop_body.address_of(Body(tuple(self.operands), tuple(self.terms), stores, vectors))
-        arguments = self._arguments(self.block_rows, self.block_columns)
-        buffers = [base.buffer for base in self.bases if isinstance(base, ir.View)]
-        label = " + ".join(dict.fromkeys(statement.loop.label for statement in self.nest.statements))
-        positions = tuple(sorted({statement.loop.position for statement in self.nest.statements}))
-        written = [buffers[store.operand] for store in stores]
-        function, items = loader.native("loops.blocks"), math.prod(self.grid)
-        return ir.Launch(
-            function, items, arguments, buffers, written, self.nanoseconds, label, positions,
-            twins=self._twins(), bands=self._bands(),
-        )  # fmt: skip
+        most = loop_body.LONGEST_SWEPT_ROW if by_columns and nest.totals else math.inf
+        return ir.Bands(sizes[0], views, cut, multiple, _LEAST_COLUMNS if by_columns else 1, most)
 
     def _twins(self) -> dict[ir.Buffer, list[ir.Buffer]]:
         """For each buffer that is written: those that are only read, and in step with it."""

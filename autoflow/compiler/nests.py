@@ -73,7 +73,7 @@ def _cuts(axes: Axes) -> frozenset[int]:
 @_remembered
 def _sizes(cuts: frozenset[int]) -> Shape:
     """The loop bounds, outermost first: at least rows and columns. There are none if the cuts do not nest."""
-    ratios = [divmod(*pair) for pair in itertools.pairwise(sorted(cuts, reverse=True))]
+    ratios = [divmod(outer, inner) for outer, inner in itertools.pairwise(sorted(cuts, reverse=True))]
     return () if any(rest for _, rest in ratios) else (*[1] * (2 - len(ratios)), *(size for size, _ in ratios))
 
 

@@ -67,9 +67,19 @@ def short_rows(lib, x, w):
     return [h.sum(1), h.amax((0, 1)), (h > w[5]).sum(1), h.half().amin(1).float()]
 
 
+def doubled_pixels(lib, x, w):
+    h = (x @ w).reshape(10, -1, 1, 10, 1, 20).expand(-1, -1, 2, -1, 2, -1) * w[:10].reshape(10, 1, 1, 1, 1, 20)
+    return [h.tanh(), h.sum((1, 2, 3, 4)), h.sum(-1), h.softmax(-1)]
+
+
+def two_columns(lib, x, w):
+    h = (x.repeat(9, 1) @ w[:, :2]).tanh()
+    return [h.sum(1, keepdim=True) * w[0], (h * w[1, :2]).amax(0)]
+
+
 PROGRAMS = [
     narrow_layers, shifted_rows, reversed_rows, rows_regrouped, changing_widths, total_in_between,
-    overwritten_after_reading, joined_pieces, joined_and_overwritten, short_rows,
+    overwritten_after_reading, joined_pieces, joined_and_overwritten, short_rows, doubled_pixels, two_columns,
 ]  # fmt: skip
 
 
