@@ -13,11 +13,11 @@ from autoflow.compiler.routines import Routine, pieces
 from autoflow.core import ir
 from autoflow.core.ir import View
 from autoflow.core.spec import Spec
-from autoflow.kernels import weighing
+from autoflow.kernels import pool, weighing
 from autoflow.kernels.weighing import Hiding
 
-_FEWEST_HEADS = 4
-"""A head is one thread's work."""
+_SHARES = 4
+"""Work divides evenly enough with this many items a thread."""
 _FEWEST_QUERIES = 4
 """Vectors run along the queries."""
 _PANEL_SLACK = 64
@@ -32,13 +32,13 @@ def _queries_at_once(queries: int) -> int:
 
 
 def suits(query: Spec, key: Spec, value: Spec) -> bool:
-    """Whether there are heads to share out, and what each needs fits in scratch."""
-    *batch, queries, features = query.shape
+    """Whether there are queries to fill vectors, and what a head needs fits in scratch."""
+    queries, features = query.shape[-2:]
     keys, block, width = key.shape[-2], _queries_at_once(queries), max(features, value.shape[-1]) + _PANEL_SLACK
     # The packed keys or values; a block each of scores, slopes and mask; and the packed rows of a block's queries.
     elements = (keys + 1) * (width + 3 * block) + 2 * (block + _PANEL_SLACK) * width
-    fits = elements * query.dtype.itemsize < routines.ROOM and all((keys, features, value.shape[-1]))
-    return fits and math.prod(batch) >= _FEWEST_HEADS and queries >= _FEWEST_QUERIES
+    fits = elements * query.dtype.itemsize < routines.ROOM and all((*key.shape, value.shape[-1]))
+    return fits and queries >= _FEWEST_QUERIES
 
 
 class _Head(Routine):
@@ -84,10 +84,14 @@ class _Head(Routine):
 def attend(builder: ir.Builder, out: View, *operands: Any, hiding: Hiding) -> None:
     """The operands are those of a `_Head`."""
     head = _Head(builder, *operands, hiding=hiding)
-    out, values = head.matrix(out, is_written=True), head.pack(head.value)
-    for first, count in pieces(out.shape[0], head.block):
-        with head.scope():
-            head.multiply(out.sliced(0, first, count), head.weights(first, count).arranged(1, 0), values)
+    out, blocks = head.matrix(out, is_written=True), pieces(out.shape[-2], head.block)
+    parts = min(len(blocks), -(-_SHARES * pool.get_num_threads() // math.prod(head.batch)))
+    for part in range(parts):
+        with head.part():
+            values = head.pack(head.value)
+            for first, count in blocks[part::parts]:
+                with head.scope():
+                    head.multiply(out.sliced(0, first, count), head.weights(first, count).arranged(1, 0), values)
     head.launch()
 
 
@@ -102,13 +106,14 @@ def differentiate(
         builder.copy(gradient.sliced(len(head.batch), seen, keys - seen), 0)
     to_query, to_key, to_value = (head.matrix(view, is_written=True) for view in (to_query, to_key, to_value))
     g = head.matrix(g)
-    finite_keys = head.pack(head.key, only_finite=True)  # a hidden key meets only zeros, and must leave them zero
-    for first, count in reversed(pieces(queries, head.block)):  # the last see the most keys, so they start the totals
-        with head.scope():
-            slopes = head.pairings(head.value, g, first, count)
-            weights = head.weights(first, count, slopes)
-            head.multiply(to_query.sliced(0, first, count), slopes.arranged(1, 0), finite_keys)
-            for total, block, factor in ((to_key, slopes, head.query), (to_value, weights, g)):
-                rows = head.pack(factor.sliced(0, first, count))
-                head.multiply(total.sliced(0, 0, block.shape[0]), block, rows, accumulate=first + count < queries)
+    with head.part():
+        finite_keys = head.pack(head.key, only_finite=True)  # a hidden key meets only zeros, and must leave them zero
+        for first, count in reversed(pieces(queries, head.block)):  # the last see the most keys, and start the totals
+            with head.scope():
+                slopes = head.pairings(head.value, g, first, count)
+                weights = head.weights(first, count, slopes)
+                head.multiply(to_query.sliced(0, first, count), slopes.arranged(1, 0), finite_keys)
+                for total, block, factor in ((to_key, slopes, head.query), (to_value, weights, g)):
+                    rows = head.pack(factor.sliced(0, first, count))
+                    head.multiply(total.sliced(0, 0, block.shape[0]), block, rows, accumulate=first + count < queries)
     head.launch()

@@ -111,6 +111,8 @@ def contract(builder: ir.Builder, out: View, a: View, b: View, bias: View | None
         return
     if not (is_plain and axes.columns):
         result = out if dtype is out.dtype and bias is None else builder.temporary(out.shape, dtype, _order(out))
+        if axes.depth:  # a vector is read once for each result, so it is worth gathering first
+            a, b = (builder.dense(x, _order(larger)) if x.numel < larger.numel else x for x in (a, b))
         builder.map(_product, result, a, b, reducer=reducers.SUM)
     elif dtype is out.dtype and all(_is_adjacent(view, axes.columns, shape) for view in (out, bias or out)):
         _Product(builder, out, a, b, shape, axes).launch(bias)

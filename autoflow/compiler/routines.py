@@ -49,6 +49,8 @@ class Routine:
         self.operands: list[View] = []
         self.writes: list[ir.Buffer] = []
         self.calls: list[int] = []
+        self.starts = [0]
+        """The first call of each part."""
         self.tables: dict[int, int] = {}
         """The number of the table that counts up in each stride."""
         self.used = 0
@@ -73,6 +75,13 @@ class Routine:
         used = self.used
         yield
         self.used = used
+
+    @contextlib.contextmanager
+    def part(self) -> Iterator[None]:
+        """Every step belongs to a part. Parts need nothing from each other, and may run on different threads."""
+        with self.scope():
+            yield
+        self.starts.append(len(self.calls) // (2 * layout.CALL_WORDS))
 
     def call(self, function: int, *arguments: int | View, operations: float = 0) -> None:
         """Call emitted code, which takes a view as its address."""
@@ -116,26 +125,16 @@ class Routine:
                 )  # fmt: skip
 
     def launch(self) -> None:
-        size, builder, items = self.dtype.itemsize, self.builder, math.prod(self.batch)
+        builder, grid = self.builder, (*self.batch, len(self.starts) - 1)
         # One more table lets packing read past the end of the last.
-        tables = tuple(i * stride * size for stride in (*self.tables, 0) for i in range(_SLAB))
+        tables = tuple(i * stride * self.dtype.itemsize for stride in (*self.tables, 0) for i in range(_SLAB))
         strides = tuple(x.strides[axis] * x.dtype.itemsize for axis in range(len(self.batch)) for x in self.operands)
-        calls = len(self.calls) // (2 * layout.CALL_WORDS), tuple(self.calls), tables
-        arguments: list[ir.Argument] = [*calls, len(self.batch), self.batch, len(self.operands), strides]
+        arguments: list[ir.Argument] = [tuple(self.calls), tuple(self.starts), tables, len(grid), grid]
+        arguments += [len(self.operands), strides, *self.operands]
         reads = [view.buffer for view in self.operands if view.buffer not in self.writes]
-        function, nanoseconds = loader.native("routines.run"), items * self.operations / OPERATIONS_PER_NANOSECOND
-        builder.add(
-            ir.Launch(
-                function,
-                items,
-                [*arguments, *self.operands],
-                reads,
-                self.writes,
-                nanoseconds,
-                builder.label,
-                (builder.position,),
-            )
-        )
+        nanoseconds = math.prod(self.batch) * self.operations / OPERATIONS_PER_NANOSECOND
+        work = loader.native("routines.run"), math.prod(grid), arguments
+        builder.add(ir.Launch(*work, reads, self.writes, nanoseconds, builder.label, (builder.position,)))
 
 
 def pieces(total: int, most: int = _SLAB) -> list[tuple[int, int]]:

@@ -29,6 +29,8 @@ from autoflow.ops.joining import cat
 from autoflow.ops.views import sliced
 
 _BLOCK = 128
+_FEWEST_HEADS = 4
+"""In the kernels a head's gradient is one thread's work."""
 
 _survives = elementwise_op(
     survives, typing=lambda *_: ([dtypes.int64, dtypes.int32, dtypes.float32], dtypes.bool), cost=12
@@ -120,11 +122,11 @@ _by_heads = Op("attention_by_heads", _infer_by_heads, attention.attend)
 _gradient_by_heads = Op("attention_gradient_by_heads", _infer_gradient_by_heads, attention.differentiate)
 
 
-def _goes_by_heads(query: Tensor, key: Tensor, value: Tensor, *others: Tensor | None) -> bool:
+def _goes_by_heads(query: Tensor, key: Tensor, value: Tensor, *others: Tensor | None, heads: int = 1) -> bool:
     """Whether the kernels suit, and a definition is being traced only to be run."""
     if is_grad_enabled() or any(isinstance(x, Proxy) for x in (query, key, value, *others)):
         return False
-    return attention.suits(query._spec, key._spec, value._spec)
+    return math.prod(query.shape[:-2]) >= heads and attention.suits(query._spec, key._spec, value._spec)
 
 
 def _apply_by_heads(
@@ -146,7 +148,7 @@ def _attention_gradient(
 
     With one block each way the passes are the same, and a plan runs the shared work once.
     """
-    if not wants_mask and _goes_by_heads(query, key, value, g, mask, scale, draws):
+    if not wants_mask and _goes_by_heads(query, key, value, g, mask, scale, draws, heads=_FEWEST_HEADS):
         return list(_apply_by_heads(_gradient_by_heads, (g, query, key, value), mask, scale, draws, p, causal))
     rows_blocks, columns_blocks = _blocks(query.shape[-2]), _blocks(key.shape[-2])
     # A plan would keep every block of the forward pass if these scores were computed in just the same way.

@@ -8,12 +8,19 @@ import torch
 
 import autoflow as af
 import autoflow.nn.functional as F
+from autoflow.compiler import attention
 from tests.nn.twins import normal
 from tests.ops.harness import Record, assert_same, booleans, derivatives, expected, leaves
 from tests.ops.harness import normal as drawn
 from tests.programs.guards import guarded
 
-either_path = pytest.mark.parametrize("heads", [1, 4], ids=["spelled out", "by heads"])
+
+@pytest.fixture(params=[5, 4], ids=["spelled out", "by heads"])
+def heads(request, monkeypatch):
+    """Calls are cached by their shapes, so each path has a number of heads of its own."""
+    if request.param == 5:
+        monkeypatch.setattr(attention, "suits", lambda *specs: False)
+    return request.param
 
 
 @pytest.mark.parametrize(
@@ -69,7 +76,6 @@ def test_heads_give_the_same_bits_on_any_number_of_threads(set_threads):
     assert attend(1) == attend(3)
 
 
-@either_path
 def test_what_a_boolean_mask_hides_may_be_nan(heads):
     q, k, v = (normal(heads, 4, 8, seed=seed) for seed in range(3))
     mask = np.array([[True, False, True, True]])
@@ -78,7 +84,6 @@ def test_what_a_boolean_mask_hides_may_be_nan(heads):
     assert_same(_attend(af, q, k, v, mask), wanted)
 
 
-@either_path
 def test_a_nan_key_reaches_only_the_queries_that_see_it(heads):
     q, k, v = (normal(heads, 4, 8, seed=seed) for seed in range(3))
     k[:, 2] = math.nan
@@ -86,7 +91,6 @@ def test_a_nan_key_reaches_only_the_queries_that_see_it(heads):
     assert result[0].isnan().any(1).tolist() == query_gradient[0].isnan().any(1).tolist() == [False, False, True, True]
 
 
-@either_path
 @pytest.mark.parametrize("mask", [np.array([False, True, True, True]), np.array([-math.inf, 0, 0, 0], "float32")])
 def test_a_query_with_every_key_masked_gets_zeros(mask, heads):
     result, *gradients = _attend(af, normal(heads, 4, 8), normal(heads, 3, 8), normal(heads, 3, 4), mask[:, None])
@@ -94,14 +98,12 @@ def test_a_query_with_every_key_masked_gets_zeros(mask, heads):
     assert all(gradient.isfinite().all() for gradient in gradients)
 
 
-@either_path
 def test_a_row_masked_by_a_huge_finite_number_has_the_gradient_of_uniform_weights(heads):
     mask = np.full((1, 3), np.finfo("float32").min)
     result, _, _, value_gradient = _attend(af, normal(heads, 4, 8), normal(heads, 3, 8), normal(heads, 3, 4), mask)
     assert_same(value_gradient, (result.cos().sum(1, True) / 3).expand(heads, 3, 4))
 
 
-@either_path
 def test_dropout_drops_the_same_weights_forward_and_backward(heads):
     af.manual_seed(0)
     q, k = af.tensor(normal(2 * heads, 150, 4)), af.tensor(normal(2 * heads, 140, 4))
@@ -113,7 +115,6 @@ def test_dropout_drops_the_same_weights_forward_and_backward(heads):
     assert_same(af.autograd.grad(weights.sum(), v)[0][..., 0], weights.sum(1))
 
 
-@either_path
 def test_dropout_has_the_gradients_of_the_mask_that_it_drew(heads):
     def two_orders(result):
         (slope,) = af.autograd.grad(result.sin().sum(), q, create_graph=True)

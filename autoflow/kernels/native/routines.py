@@ -9,12 +9,14 @@ from autoflow.kernels.native.simd import FLUSH_DENORMALS, address, call, swap_de
 @kernel
 def run(
     begin: int, end: int, scratch: Words,
-    count: int, calls: Words, tables: Words, rank: int, sizes: Words, operands: int, strides: Words, bases: Remaining,
+    calls: Words, starts: Words, tables: Words,
+    rank: int, sizes: Words, operands: int, strides: Words, bases: Remaining,
 ) -> int:  # fmt: skip
     """A call is a function and its arguments, each as a slot and an offset from the address in that slot.
 
     The slots hold zero, the free scratch, `tables`, and then each operand's matrix for the item.
-    `strides` has one line of `operands` byte strides per axis of the batch.
+    The items form a grid of `sizes`. Its last axis counts the parts of the list, which begin at `starts`.
+    `strides` has one line of `operands` byte strides for each other axis.
     """
     mode = swap_denormal_mode(FLUSH_DENORMALS)
     w, slots = scratch, scratch + CALL_WORDS
@@ -24,9 +26,10 @@ def run(
         unravel(position, item, sizes, rank)
         for i in range(operands):
             slots[3 + i] = bases[i]
-            for axis in range(rank):
+            for axis in range(rank - 1):
                 slots[3 + i] += position[axis] * strides[axis * operands + i]
-        for number in range(count):
+        part = position[rank - 1]
+        for number in range(starts[part], starts[part + 1]):
             pairs = calls + 2 * CALL_WORDS * number
             for i in range(CALL_WORDS):
                 w[i] = slots[pairs[2 * i]] + pairs[2 * i + 1]
