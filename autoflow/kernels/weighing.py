@@ -12,6 +12,7 @@ With dropout, `draws` has a random word for each query, and `p[0]` is the float6
 import enum
 import functools
 import math
+from collections.abc import Callable
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -21,6 +22,8 @@ from autoflow.kernels import loader, target, vector_math
 from autoflow.kernels.emitting import Emitter, Variable
 from autoflow.kernels.lanes import FLOAT32, FLOAT64, I32, I64, INT32, INT64, POINTER, UINT32, Lanes, where
 from autoflow.kernels.tile import smaller
+
+_FEW_TERMS = 16
 
 
 class Hiding(enum.Enum):
@@ -90,20 +93,34 @@ class _WeighEmitter:
             return where(self._load(self.mask, key) == 0, -math.inf, score)
         return score + self._load(self.mask, key) if self.hiding is Hiding.BY_ADDING_MASK else score
 
+    def _total(self, keys: ir.Value, term: Callable[[ir.Value], Lanes]) -> Lanes:
+        """A few terms at a time, and their sums in float64."""
+        emitter, builder = self.emitter, self.builder
+        total = Variable(emitter.constant(0, FLOAT64))
+        with emitter.loop(I64(0), keys, _FEW_TERMS) as first:
+            few = Variable(emitter.constant(0, self.dtype))
+            with emitter.loop(first, smaller(builder, builder.add(first, I64(_FEW_TERMS)), keys)) as key:
+                few.set(few.get() + term(key))
+            total.set(total.get() + few.get())
+        return total.get().to(self.dtype)
+
     def _softmax(self, query: ir.Value, seen: ir.Value) -> None:
         """For a vector of queries, none of which sees a key past the first `seen`."""
         emitter, zero = self.emitter, self.emitter.constant(0, self.dtype)
-        highest, total = Variable(zero.like(-math.inf)), Variable(zero.to(FLOAT64))
+        highest = Variable(zero.like(-math.inf))
         with emitter.loop(I64(0), seen) as key:
             score = self._masked_score(query, key)
             self._store(self.scores, key, score)
             highest.set(where(score > highest.get(), score, highest.get()))  # a NaN will show in the total
         peak = where(highest.get() == -math.inf, 0, highest.get())
-        with emitter.loop(I64(0), seen) as key:
-            power = vector_math.exp(self._load(self.scores, key) - peak)
+
+        def exponentiate(key: ir.Value) -> Lanes:
+            power = vector_math.decay(self._load(self.scores, key) - peak)
             self._store(self.scores, key, power)
-            total.set(total.get() + power)
-        norm = 1 / where(total.get() == 0, 1, total.get()).to(self.dtype)
+            return power
+
+        total = self._total(seen, exponentiate)
+        norm = 1 / where(total == 0, 1, total)
         with emitter.loop(I64(0), seen) as key:
             self._store(self.scores, key, self._load(self.scores, key) * norm)
         with emitter.loop(seen, self.keys) as key:
@@ -122,10 +139,7 @@ class _WeighEmitter:
             self._store(block, key, self._load(block, key) * where(is_kept, gain, 0))
 
     def _gradient(self) -> None:
-        emitter, total = self.emitter, Variable(self.emitter.constant(0, FLOAT64))
-        with emitter.loop(I64(0), self.keys) as key:
-            total.set(total.get() + self._load(self.scores, key) * self._load(self.slopes, key))
-        centre = total.get().to(self.dtype)
-        with emitter.loop(I64(0), self.keys) as key:
+        centre = self._total(self.keys, lambda key: self._load(self.scores, key) * self._load(self.slopes, key))
+        with self.emitter.loop(I64(0), self.keys) as key:
             change = self._load(self.scores, key) * (self._load(self.slopes, key) - centre)
             self._store(self.slopes, key, change * self.scale)

@@ -54,6 +54,8 @@ COMPILE_WITHOUT_RUNNING = """
             tile.address_of(shape, dtype.numpy)
         for name in ("exp", "log1p", "sin", "erfc", "tanh", "round", "half", "bfloat16", "byte", "argmax"):
             getattr(af.empty(5, 9, dtype=dtype).T[::2], name)()
+        heads = af.empty(4, 9, 5, dtype=dtype, requires_grad=True)
+        nn.functional.scaled_dot_product_attention(heads, heads, heads, None, 0.1, True).sum().backward()
     features = nn.Conv2d(2, 8, 3), nn.BatchNorm2d(8), nn.MaxPool2d(2)
     model = nn.Sequential(*features, nn.Flatten(), nn.Dropout(), nn.Linear(72, 4))
     optimizer = af.optim.Adam(model.parameters())
