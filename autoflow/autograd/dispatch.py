@@ -169,6 +169,20 @@ def remember(call: Call, operands: Sequence[Any], holders: Sequence[Holder], res
         result._node = GraphNode(call, edges, saved, result)
 
 
+def _placed(call: Call, spec: Spec) -> Call:
+    """A view's call, with its offset, and in the cache."""
+    assert call.op.offset is not None
+    offset = call.op.offset(spec, *call.params)
+    call.offset = offset and offset * spec.dtype.itemsize
+    return _views.store((call.op, call.params, spec), call)
+
+
+def _slid(op: Op, spec: Spec, params: tuple[Any, ...]) -> Call | None:
+    """The call of a view that has been seen at another position, as in a walk over the rows of a dataset."""
+    model = _views.get((op, spec, params[0], params[2:])) if op.slides and type(params[1]) is int else None
+    return model and _placed(model.moved(params), spec)
+
+
 @hot
 def apply_view(op: Op, tensor: Tensor, params: tuple[Any, ...], /) -> Tensor:
     """Apply a view. Nothing runs and nothing is recorded: the result only looks at the same memory in another way."""
@@ -176,17 +190,15 @@ def apply_view(op: Op, tensor: Tensor, params: tuple[Any, ...], /) -> Tensor:
     if state.interceptor is not None and (found := state.interceptor.intercept(op, (tensor,), params)) is not None:
         return found
     key = (op, params, tensor._spec)
-    call = _views.get(key)
+    call = _views.get(key) or _slid(op, tensor._spec, params)
     if call is None:
         if (found := _delegate(op, (tensor,), params)) is not None:
             return found
         if tensor._spec.role == Role.NUMBER:  # which has no memory to look at
             return apply_view(op, tensor.to(tensor.dtype), params)
-        assert op.offset is not None
-        call = specialise(op, (tensor._spec,), params)
-        offset = op.offset(tensor._spec, **op.settings(params))
-        call.offset = offset and offset * tensor._spec.dtype.itemsize
-        _views.store(key, call)
+        call = _placed(specialise(op, (tensor._spec,), params), tensor._spec)
+        if op.slides:
+            _views.store((op, tensor._spec, params[0], params[2:]), call)
     if call.offset is None:
         return apply_view(op, tensor.contiguous(), params)
     holder, origin = tensor._data, tensor._origin

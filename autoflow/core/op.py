@@ -20,8 +20,9 @@ class Op:
 
     - A primitive: `infer(*specs, **params)` checks the operands and gives the result's Spec, or a tuple
       of them, and `lower(builder, *results, *operands, **params)` describes the work on `ir.View`s.
-    - A view: `infer` gives the strides too, and `offset(spec, **params)` where the view starts, in
-      elements, or None if the operand must first be made contiguous.
+    - A view: `infer` gives the strides too, and `offset(spec, *params)` where the view starts, in
+      elements, or None if the operand must first be made contiguous. If it `slides`, its second setting moves
+      it and changes nothing else. A new position then runs only `offset`, which must check it.
     - A composite: `definition(*tensors, **params)` is written in other ops. It is traced once per
       combination of specs, so it may not read values, and it costs one dispatch and one fused plan.
 
@@ -45,6 +46,7 @@ class Op:
         *,
         batch: Rule | None = None,
         offset: Callable[..., int | None] | None = None,
+        slides: bool = False,
         definition: Callable[..., Any] | None = None,
         operands: Sequence[str] | None = None,
         writes: Sequence[int] = (),
@@ -52,7 +54,7 @@ class Op:
         flushes_denormals: bool = False,
     ) -> None:
         self.name, self.infer, self.lower, self.gradient = name, infer, lower, gradient
-        self.batch, self.offset, self.definition = batch, offset, definition
+        self.batch, self.offset, self.slides, self.definition = batch, offset, slides, definition
         self.writes = tuple(writes)
         """The operands that the op overwrites. Tracing finds any others of a composite's."""
         self.differentiable = differentiable and (gradient is not None or definition is not None)
@@ -126,6 +128,15 @@ class Call:
         """The holders that the gradient reads, by the bit mask of the operands that want one."""
         self.picks: list[Call] = []
         """With several results: the call of each one's own node."""
+
+    def moved(self, params: tuple[Any, ...]) -> Call:
+        """This call of a view that slides, at another position."""
+        call = object.__new__(Call)
+        call.op, call.params, call.inputs = self.op, params, self.inputs
+        call.single, call.outputs, call.saves, call.picks = self.single, self.outputs, self.saves, self.picks
+        call.writes, call.differentiable, call.makes_strings = self.writes, self.differentiable, self.makes_strings
+        call.program = call.plan = None
+        return call
 
     def __repr__(self) -> str:
         return f"{self.op}({', '.join(map(repr, (*self.inputs, *self.params)))})"

@@ -20,7 +20,7 @@ from autoflow.ops.batching import with_leading_axis
 from autoflow.ops.remembering import remembered
 
 
-def _from_the_start(x: Spec, **_: Any) -> int:
+def _from_the_start(x: Spec, *_: Any) -> int:
     return 0
 
 
@@ -64,7 +64,7 @@ def _infer_reshape(x: Spec, *, shape: Shape) -> Spec:
     return strided(shape, x.dtype, _reshaped_strides(x, shape) or dense_strides(shape))
 
 
-def _reshape_offset(x: Spec, *, shape: Shape) -> int | None:
+def _reshape_offset(x: Spec, shape: Shape) -> int | None:
     return None if _reshaped_strides(x, _completed(x, shape)) is None else 0
 
 
@@ -219,10 +219,15 @@ def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
     return expand(input, size)
 
 
+def _slice_offset(x: Spec, axis: int, start: int, length: int, step: int) -> int:
+    if length and not 0 <= start <= start + (length - 1) * step < x.shape[axis]:
+        raise IndexError(f"slice: {length} positions from {start} are not within dimension {axis} of {tuple(x.shape)}")
+    return start * x.strides[axis] if length else 0
+
+
 def _infer_slice(x: Spec, *, axis: int, start: int, length: int, step: int) -> Spec:
-    last = start + (length - 1) * step
-    if known(start, last, x.shape[axis]) and length and not (0 <= start <= last < x.shape[axis]):
-        raise IndexError(f"slice: positions {start} to {last} are not within dimension {axis} of {tuple(x.shape)}")
+    if known(start, length, step, x.shape[axis]):
+        _slice_offset(x, axis, start, length, step)
     return strided(replaced(x.shape, axis, length), x.dtype, replaced(x.strides, axis, x.strides[axis] * step))
 
 
@@ -231,7 +236,8 @@ _slice = Op(
     _infer_slice,
     gradient=lambda g, x_spec, axis, start, step: spread(g, axis, start, step, x_spec.shape[axis]),
     batch=with_leading_axis,
-    offset=lambda x, axis, start, length, step: start * x.strides[axis] if length else 0,
+    offset=_slice_offset,
+    slides=True,
 )
 
 
@@ -302,7 +308,8 @@ _select = Op(
     _infer_select,
     gradient=_select_gradient,
     batch=with_leading_axis,
-    offset=lambda x, axis, index: _position(x, axis, index) * x.strides[axis],
+    offset=lambda x, axis, index: _from_the_front("index", index, x.shape[axis], 1) * x.strides[axis],
+    slides=True,
 )
 
 

@@ -117,3 +117,14 @@ def test_an_unknown_size_can_be_negated():
     half = x[: -x.shape[0] // 2]
     with af.Session(graph) as session:
         assert session.runner().feed(x, np.arange(5, dtype="f4")).fetch(half).run()[0].tolist() == [0, 1]
+
+
+def test_a_view_at_a_new_position_is_checked_and_has_its_own_gradient():
+    x = af.tensor(np.arange(26.0).reshape(13, 2), requires_grad=True)
+    for row in (3, -1, 7):
+        (gradient,) = af.autograd.grad(x[row].sum() + x[row % 11 : row % 11 + 2].sum(), x)
+        assert x[row].tolist() == [row % 13 * 2, row % 13 * 2 + 1]
+        assert gradient[:, 0].tolist() == np.bincount([row % 13, row % 11, row % 11 + 1], minlength=13).tolist()
+    for row in (13, -14):
+        with pytest.raises(IndexError, match=f"index: index {row} is out of range"):
+            x[row]
