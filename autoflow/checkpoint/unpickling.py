@@ -60,11 +60,12 @@ def _array(data: bytes, dtype: np.dtype, shape: Any, order: Any) -> np.ndarray:
 def _set_state(target: Any, state: Any) -> None:
     """NumPy trusts the states that it is given, so they are made afresh from checked parts."""
     if isinstance(target, np.dtype):
-        target.__setstate__(target.newbyteorder(of_type(str, state[1])).__reduce__()[2])  # type: ignore[attr-defined]
+        order: Any = of_type(str, state[1])
+        target.__setstate__(target.newbyteorder(order).__reduce__()[2])  # type: ignore[attr-defined]
     elif isinstance(target, np.ndarray) and not target.size:
         _, shape, dtype, is_fortran, data = state
         elements = np.frombuffer(of_type(bytes, data), of_type(np.dtype, dtype)).reshape(as_shape(shape))
-        target.__setstate__((1, elements.shape, elements.dtype, bool(is_fortran), data))
+        target.__setstate__((1, elements.shape, elements.dtype, bool(is_fortran), data))  # type: ignore[arg-type]
     elif isinstance(target, argparse.Namespace):
         vars(target).update(of_type(dict, state))
     else:  # a state_dict's attributes only tell PyTorch the versions of its own layers

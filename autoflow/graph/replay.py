@@ -141,7 +141,7 @@ class _Replay:
     def run(self, operation: Operation) -> None:
         try:
             results = as_list(self._results(operation))
-        except (RuntimeError, IndexError, ValueError) as error:
+        except (RuntimeError, IndexError, ValueError, TypeError, ArithmeticError) as error:
             raise ValueError(f"run: {operation.name} ({operation.type}) cannot take its inputs: {error}") from None
         for port, result in zip(operation.results, results, strict=True):
             # Promotion counts a 0-d operand for less, so a rank that was unknown may have changed a dtype.

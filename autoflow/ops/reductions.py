@@ -228,11 +228,7 @@ def _first_extreme(x: Tensor, *, op: Op, axis: int, keepdim: bool) -> tuple[Tens
     narrow = places.int() if sizes.known(size) and size < 2**31 else places  # int64 is far slower in vectors
     indices = amin(where((plain == best) | plain.isnan(), narrow, size), axis, True).long()
     # A Graph differentiates this definition, so there the value must be read from its one position.
-    values = (
-        sum(x.masked_fill(places != indices, 0), axis, True, dtype=x.dtype)
-        if isinstance(x, Proxy)
-        else best
-    )
+    values = sum(x.masked_fill(places != indices, 0), axis, True, dtype=x.dtype) if isinstance(x, Proxy) else best
     shape = _kept(x.shape, (axis,), keepdim)
     return values.reshape(shape), indices.reshape(shape)
 

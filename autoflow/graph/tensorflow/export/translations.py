@@ -236,31 +236,32 @@ class _Bits(NamedTuple):
     shape: Shape
 
 
-_PRIME = 2**31 - 1
-
-
 @translates("random_bits")
-def _bits(writer: Writer, operation: Operation, state: Port, *, shape: Shape, **_: Any) -> _Bits | Value:
-    """A lone draw, which may seed the hashes of positions, is a number below the prime."""
-    if shape:
-        return _Bits(shape)
-    fraction = writer.node("RandomUniform", [], dtype=dtypes.float64)
-    return writer.cast(writer.node("Mul", fraction, writer.cast(_PRIME, dtypes.float64)), dtypes.int64)
-
-
-@translates("drawn")
-def _hash(writer: Writer, operation: Operation, bits: Port, position: Port) -> Value:
-    """Attention's dropout hashes each position, in both passes. Squaring modulo a prime does so without bitwise ops."""
-    seed, prime, word = writer.value(bits), writer.cast(_PRIME, dtypes.int64), writer.value(position)
-    for _ in range(4):
-        word = writer.node("FloorMod", writer.node("AddV2", word, seed), prime)
-        word = writer.node("FloorMod", writer.node("Mul", word, word), prime)
-    return word
+def _bits(writer: Writer, operation: Operation, state: Port, *, shape: Shape, **_: Any) -> _Bits:
+    return _Bits(shape)
 
 
 @translates("fraction")
 def _fraction(writer: Writer, operation: Operation, bits: Port, model: Any) -> Value:
-    drawn, dtype = writer.values[bits], _dtype(operation)
-    if isinstance(drawn, _Bits):
-        return writer.node("RandomUniform", drawn.shape, dtype=dtype)
-    return writer.node("RealDiv", writer.cast(drawn, dtype), writer.cast(_PRIME, dtype))
+    return writer.node("RandomUniform", writer.values[bits].shape, dtype=_dtype(operation))
+
+
+_PRIME = 2**31 - 1
+
+
+@translates("draws")
+def _draws(writer: Writer, operation: Operation, state: Port, query: Port) -> Value:
+    """The word that attention's dropout draws for each query is a number below the prime."""
+    fraction = writer.node("RandomUniform", (*query.spec.shape[:-1], 1), dtype=dtypes.float64)
+    return writer.cast(writer.node("Mul", fraction, writer.cast(_PRIME, dtypes.float64)), dtypes.int64)
+
+
+@translates("survives")
+def _survives(writer: Writer, operation: Operation, draw: Port, key: Port, p: Any) -> Value:
+    """Squaring modulo a prime hashes each key's position without bitwise ops."""
+    prime, word = writer.cast(_PRIME, dtypes.int64), writer.cast(key, dtypes.int64)
+    for _ in range(4):
+        word = writer.node("FloorMod", writer.node("AddV2", word, draw), prime)
+        word = writer.node("FloorMod", writer.node("Mul", word, word), prime)
+    fraction = writer.node("RealDiv", writer.cast(word, dtypes.float64), writer.cast(_PRIME, dtypes.float64))
+    return writer.node("GreaterEqual", fraction, writer.cast(p, dtypes.float64))
