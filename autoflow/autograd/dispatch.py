@@ -136,23 +136,19 @@ def results_of(call: Call, holders: Sequence[Holder], /) -> tuple[Tensor, ...]:
 def remember(call: Call, operands: Sequence[Any], holders: Sequence[Holder], result: Any, /) -> None:
     """Give an op's floating-point results their nodes, if any operand has one."""
     edges: list[GraphNode | None] = []
-    mask = 0
+    is_wanted = False
     for operand in operands:
-        mask += mask
         if isinstance(operand, Tensor):
             node = operand._node if operand._origin is None else node_of(operand)
             edges.append(node)
             if node is not None:
-                mask += 1
+                is_wanted = True
         else:
             edges.append(None)
-    if not mask:
+    if not is_wanted:
         return
-    positions = call.saves.get(mask)
-    if positions is None:
-        positions = call.saves[mask] = rules.saved_positions(call, edges)
     saved = []
-    for position in positions:
+    for position in rules.saved_positions(call, edges):
         holder = holders[position]
         if holder.shared:
             spec = call.inputs[position]

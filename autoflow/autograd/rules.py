@@ -9,6 +9,7 @@ from typing import Any
 
 from autoflow.core.op import Call, Op, Rule
 from autoflow.core.tensor import Tensor
+from autoflow.hot import hot
 
 
 class Custom(Op):
@@ -46,8 +47,19 @@ def _rules(op: Op, needed: Iterable[object]) -> list[Rule]:
     return [rule for rule, wanted in zip(op.gradient or (), needed, strict=False) if rule and wanted]
 
 
-def saved_positions(call: Call, edges: Sequence[object]) -> tuple[int, ...]:
+@hot
+def saved_positions(call: Call, edges: Sequence[object], /) -> tuple[int, ...]:
     """Which of a call's holders its node keeps, given which operands have a node."""
+    mask = 0
+    for edge in edges:
+        mask += mask + 1 if edge else mask
+    positions = call.saves.get(mask)
+    if positions is None:
+        positions = call.saves[mask] = _wished_positions(call, edges)
+    return positions
+
+
+def _wished_positions(call: Call, edges: Sequence[object]) -> tuple[int, ...]:
     if isinstance(call.op, Custom):
         return call.op.saved_positions(call, edges)
     if call.op.gradient is None:  # its definition is run again

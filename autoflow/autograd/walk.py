@@ -46,7 +46,8 @@ class Inspected(dict[int, Hook]):
         raise NotImplementedError
 
 
-def tensor_over(spec: Spec, holder: Holder) -> Tensor:
+@hot
+def tensor_over(spec: Spec, holder: Holder, /) -> Tensor:
     """A new tensor, with no history, over a holder."""
     return holder.tensor() if isinstance(holder, Boxed) else wrap(spec, holder)
 
@@ -227,18 +228,18 @@ def saved_holders(node: GraphNode, /) -> list[Holder]:
     return holders
 
 
-def restore_saved(node: GraphNode) -> dict[int, Tensor]:
+@hot
+def restore_saved(node: GraphNode, /) -> dict[int, Tensor]:
     """A node's saved tensors, with their own history if the walk is itself being differentiated."""
-    holders = saved_holders(node)
-    if not holders:
-        return {}
-    specs = saved_specs(node)
-    tensors = dict(zip(specs, map(tensor_over, specs.values(), holders), strict=True))
-    if not local.state.grad_enabled and node.call.op.gradient is not PYTHON:
-        return tensors
-    for i, tensor in tensors.items():
-        if i < len(node.edges):
-            tensor._node = node.edges[i]
-        elif tensor.is_floating_point():
-            tensor._node = node if node.call.single else pick(node, i - len(node.edges))
+    holders, call, edges = saved_holders(node), node.call, node.edges
+    specs = call.inputs + call.outputs
+    has_history = local.state.grad_enabled or call.op.gradient is PYTHON
+    tensors: dict[int, Tensor] = {}
+    for i in rules.saved_positions(call, edges) if holders else ():
+        tensor = tensor_over(specs[i], holders[len(tensors)])
+        tensors[i] = tensor
+        if has_history and i < len(edges):
+            tensor._node = edges[i]
+        elif has_history and tensor._spec.dtype.is_floating_point:
+            tensor._node = node if call.single else pick(node, i - len(edges))
     return tensors

@@ -26,6 +26,7 @@ from autoflow.ops.creation import positions
 from autoflow.ops.dropout import require_probability, thinned
 from autoflow.ops.elementwise import elementwise_op
 from autoflow.ops.joining import cat
+from autoflow.ops.remembering import remembered
 from autoflow.ops.views import sliced
 
 _BLOCK = 128
@@ -230,6 +231,14 @@ def _draws(state: Tensor, query: Tensor) -> Tensor:
 _NAME = "scaled_dot_product_attention"
 
 
+@remembered
+def _require_sequences(query: Spec, key: Spec, value: Spec) -> None:
+    require_floating(_NAME, query, key, value)
+    shapes = query.shape, key.shape, value.shape
+    if min(map(len, shapes)) < 2 or query.shape[-1] != key.shape[-1] or key.shape[-2] != value.shape[-2]:
+        raise RuntimeError(f"{_NAME}: got {shapes}: expected (..., L, E), (..., S, E) and (..., S, V)")
+
+
 def _shared_by_groups(x: Tensor, heads: int) -> Tensor:
     if x.ndim < 3 or heads % x.shape[-3]:
         raise RuntimeError(f"{_NAME}: the heads of {tuple(x.shape)} must divide the query's {heads}")
@@ -255,11 +264,8 @@ def scaled_dot_product_attention(
     A boolean mask is True where a query may attend. What it hides is ignored, even a NaN in a key, and
     a query with no key left gets zeros. With `enable_gqa`, groups of query heads share a key head.
     """
-    require_floating(_NAME, query._spec, key._spec, value._spec)
+    _require_sequences(query._spec, key._spec, value._spec)
     require_probability(dropout_p)
-    shapes = query.shape, key.shape, value.shape
-    if min(map(len, shapes)) < 2 or query.shape[-1] != key.shape[-1] or key.shape[-2] != value.shape[-2]:
-        raise RuntimeError(f"{_NAME}: got {shapes}: expected (..., L, E), (..., S, E) and (..., S, V)")
     if enable_gqa:
         key, value = (_shared_by_groups(x, query.size(-3)) for x in (key, value))
     batch, dtype = query.shape[:-2], query.dtype

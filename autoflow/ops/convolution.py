@@ -10,7 +10,7 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from autoflow.autograd.batching import Batch
 from autoflow.autograd.dispatch import apply
@@ -24,6 +24,7 @@ from autoflow.core.spec import Spec, channels_last, dense
 from autoflow.core.tensor import Tensor
 from autoflow.ops.batching import folded, unfolded
 from autoflow.ops.checks import require_floating
+from autoflow.ops.remembering import remembered
 
 Sizes = int | Sequence[int]
 Padding = tuple[tuple[int, int], ...]
@@ -289,16 +290,10 @@ def _padding(op: str, padding: Sizes | str, taps: Shape, stride: Shape, dilation
     )
 
 
-def _convolve(
-    rank: int,
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    stride: Sizes,
-    padding: Sizes | str,
-    dilation: Sizes,
-    groups: int,
-) -> Tensor:
+@remembered
+def _geometry(
+    rank: int, x: Spec, weight: Spec, stride: Sizes, padding: Sizes | str, dilation: Sizes, groups: int
+) -> Geometry:
     op = f"conv{rank}d"
     if weight.ndim != rank + 2 or x.ndim not in (rank + 1, rank + 2):
         raise RuntimeError(
@@ -306,10 +301,14 @@ def _convolve(
             f"both need {rank + 2} dimensions, though the input's batch may be left out"
         )
     steps, gaps = per_dimension(op, "stride", stride, rank), per_dimension(op, "dilation", dilation, rank)
-    geometry = Geometry(steps, _padding(op, padding, weight.shape[2:], steps, gaps), gaps, groups)
-    return (
-        convolve(x, weight, bias, geometry) if x.ndim == weight.ndim else convolve(x[None], weight, bias, geometry)[0]
-    )
+    return Geometry(steps, _padding(op, padding, weight.shape[2:], steps, gaps), gaps, groups)
+
+
+def _convolve(rank: int, x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
+    geometry = _geometry(rank, x._spec, weight._spec, *settings)
+    if x._spec.ndim == rank + 2:
+        return convolve(x, weight, bias, geometry)
+    return convolve(x[None], weight, bias, geometry)[0]
 
 
 def conv1d(

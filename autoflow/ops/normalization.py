@@ -10,6 +10,7 @@ from autoflow.autograd.dispatch import apply
 from autoflow.core import dtypes
 from autoflow.core.op import composite
 from autoflow.core.sizes import Shape, as_shape, axis_of, broadcast, differ, known, replaced
+from autoflow.core.spec import Spec
 from autoflow.core.tensor import Proxy, Tensor
 from autoflow.kernels.lanes import Lanes
 from autoflow.ops.checks import require_floating
@@ -17,6 +18,7 @@ from autoflow.ops.creation import positions
 from autoflow.ops.elementary import rsqrt
 from autoflow.ops.elementwise import elementwise
 from autoflow.ops.reductions import Dims, count_along, moments_gradient, var_mean
+from autoflow.ops.remembering import remembered, specs_of
 from autoflow.ops.windows import window_sums
 
 
@@ -76,18 +78,22 @@ def _track(running: Tensor, batch: Tensor, momentum: Tensor, factor: Tensor) -> 
     running.copy_(running * (1 - momentum) + batch.reshape(-1) * factor * momentum)
 
 
-def _require_alike(op: str, *tensors: Tensor | None) -> None:
+def _require_alike(op: str, *specs: Spec | None) -> None:
     """16-bit inputs may have float32 weights."""
-    require_floating(op, *(x._spec.fresh(dtypes.computed_as(x.dtype)) for x in tensors if x is not None))
+    require_floating(op, *(x.fresh(dtypes.computed_as(x.dtype)) for x in specs if x))
 
 
-def _require_per_channel(op: str, input: Tensor, *others: Tensor | None) -> None:
-    shapes = [tuple(tensor.shape) for tensor in others if tensor is not None]
+@remembered
+def _beside_channels(op: str, input: Spec, *others: Spec | None) -> tuple[Shape, int]:
+    """The axes of (N, C, ...) other than C, and how many values they hold. The `others` need one for each channel."""
+    shapes = [tuple(spec.shape) for spec in others if spec]
     if input.ndim < 2 or any(differ(shape, input.shape[1:2]) for shape in shapes):
         raise RuntimeError(
             f"{op}: got {tuple(input.shape)} with statistics and weights of {shapes}: give one per channel"
         )
     _require_alike(op, input, *others)
+    axes = (0, *range(2, input.ndim))
+    return axes, count_along(input, axes)
 
 
 def batch_norm(
@@ -101,15 +107,13 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Normalise each channel of (N, C, ...) by the batch's statistics, updating the running ones, or by those."""
-    _require_per_channel("batch_norm", input, running_mean, running_var, weight, bias)
+    axes, count = _beside_channels("batch_norm", *specs_of((input, running_mean, running_var, weight, bias)))
     if not training:
         if running_mean is None or running_var is None:
             raise RuntimeError("batch_norm: outside training it needs running_mean and running_var")
         # Copies, since a later training step may update the statistics before this one's backward pass.
         variance, mean = (_by_channel(x.detach().clone(), input.ndim) for x in (running_var, running_mean))
         return apply(_batch_norm, (input, variance, mean, weight, bias, eps))
-    axes = (0, *range(2, input.ndim))
-    count = count_along(input, axes)
     if known(count) and count < 2:
         raise ValueError(
             f"batch_norm: {tuple(input.shape)} has under two values per channel to train on: use a larger batch"
@@ -152,7 +156,7 @@ def _standardize_gradient(
 
 
 def _affine(unit: Tensor, x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
-    _require_alike("norm", x, weight, bias)
+    _require_alike("norm", *specs_of((x, weight, bias)))
     scaled = unit if weight is None else unit * weight
     return (scaled if bias is None else scaled + bias).to(x.dtype)
 
@@ -172,9 +176,10 @@ def _group_norm(
     return _affine(_standardized(x, eps, axes, True, groups)[0], x, weight, bias)
 
 
-def _last_axes(op: str, input: Tensor, normalized_shape: int | Sequence[int], *weights: Tensor | None) -> Shape:
+@remembered
+def _last_axes(op: str, normalized_shape: int | Sequence[int], input: Spec, *weights: Spec | None) -> Shape:
     shape = as_shape((normalized_shape,))
-    first, given = input.ndim - len(shape), [tensor.shape for tensor in weights if tensor is not None]
+    first, given = input.ndim - len(shape), [spec.shape for spec in weights if spec]
     if not shape or any(differ(other, shape) for other in (input.shape[first:], *given)):
         raise RuntimeError(
             f"{op}: got {tuple(input.shape)} with weights of {given}: the input must end in {shape}, their shape"
@@ -187,7 +192,7 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:  # fmt: skip
     """Normalise the last dimensions to mean 0 and variance 1, and then scale and shift."""
-    axes = _last_axes("layer_norm", input, normalized_shape, weight, bias)
+    axes = _last_axes("layer_norm", normalized_shape, *specs_of((input, weight, bias)))
     return apply(_standardize, (input, weight, bias, eps), (axes, True))
 
 
@@ -195,7 +200,7 @@ def rms_norm(
     input: Tensor, normalized_shape: int | Sequence[int], weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor:
     """Divide the last dimensions by their root mean square, and then scale. `eps` defaults to the arithmetic's own."""
-    axes = _last_axes("rms_norm", input, normalized_shape, weight)
+    axes = _last_axes("rms_norm", normalized_shape, *specs_of((input, weight)))
     if eps is None:
         eps = float(np.finfo(np.float64 if input.dtype is dtypes.float64 else np.float32).eps)
     return apply(_standardize, (input, weight, None, eps), (axes, False))
@@ -212,7 +217,7 @@ def group_norm(
     input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
     """Normalise each group of channels in each sample of (N, C, ...), and then scale and shift each channel."""
-    _require_per_channel("group_norm", input, weight, bias)
+    _beside_channels("group_norm", *specs_of((input, weight, bias)))
     if num_groups < 1 or input.shape[1] % num_groups:
         raise RuntimeError(f"group_norm: {num_groups} groups do not divide the channels of {tuple(input.shape)}")
     return _standardize_channels(input, weight, bias, eps, num_groups)
@@ -224,7 +229,7 @@ def instance_norm(
     use_input_stats: bool = True, momentum: float = 0.1, eps: float = 1e-5,
 ) -> Tensor:  # fmt: skip
     """Normalise each channel of each sample of (N, C, ...) by its own statistics, or by the running ones."""
-    _require_per_channel("instance_norm", input, running_mean, running_var, weight, bias)
+    _beside_channels("instance_norm", *specs_of((input, running_mean, running_var, weight, bias)))
     if not use_input_stats:
         return batch_norm(input, running_mean, running_var, weight, bias, eps=eps)
     axes = tuple(range(2, input.ndim))

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from autoflow.core.sizes import known
 from autoflow.core.spec import Spec
+from autoflow.core.tensor import Tensor
+from autoflow.hot import hot
 
 Result = TypeVar("Result")
 
@@ -19,6 +21,14 @@ def _is_constant(value: Any) -> bool:
     if isinstance(value, tuple):
         return all(map(_is_constant, value))
     return known(*value.shape) if type(value) is Spec else type(value) in _CONSTANTS
+
+
+@hot
+def specs_of(tensors: Sequence[Tensor | None], /) -> list[Spec | None]:
+    specs = []
+    for tensor in tensors:
+        specs.append(None if tensor is None else tensor._spec)
+    return specs
 
 
 def remembered(rule: Callable[..., Result]) -> Callable[..., Result]:
