@@ -203,10 +203,27 @@ class _Product:
         self.packs_a = is_transposed and not is_narrow and _is_adjacent(a, axes.rows, shape)
         is_long = is_transposed and is_narrow and self.depth >= max(4 * _LONG_SUM_DEPTH, 3 * self.rows)
         self._cut_depth(_LONG_SUM_DEPTH if is_long else _BLOCK_DEPTH)
-        self.panel_depth = self.block_depth | 1  # keeps the panels out of each other's cache sets
+        self.is_one_panel = self._is_one_panel()
         self.is_reused = builder.is_repeated(b) and self.depth * self.columns > _TINY_ELEMENTS
         self._choose_blocks()
-        self.is_prepacked = self.is_reused and self.block_rows < _FEW_ROWS
+        self.is_prepacked = self.is_reused and self.block_rows < _FEW_ROWS and not self.is_one_panel
+        self.panel_depth = self.block_depth | 1  # keeps the panels out of each other's cache sets
+        if self.is_one_panel:
+            self.panel_depth, self.block_columns = self.block_depth, self.columns
+
+    def _is_one_panel(self) -> bool:
+        """Whether the tile can read `b` as it lies. A ragged panel takes masked loads."""
+        is_contiguous = _is_adjacent(self.b, [*self.axes.depth, *self.axes.columns], self.shape)
+        return is_contiguous and 0 <= self.width - self.columns < (self.lanes if target.has("avx") else 1)
+
+    def _tile_order(self, c: View) -> tile.Order:
+        a, axes, shape = self.a, self.axes, self.shape
+        if _group(c, axes.rows, shape)[0] > 1:
+            return tile.Order.ANY
+        if _is_adjacent(a, axes.rows, shape):
+            return tile.Order.COLUMNS
+        is_by_rows = _group(a, axes.rows, shape)[0] == 1 and _is_adjacent(a, axes.depth, shape)
+        return tile.Order.ROWS if is_by_rows else tile.Order.ANY
 
     def _cut_depth(self, deepest: int) -> None:
         """A long sum into a small result, as in a weight's gradient, is shared out along the sum."""
@@ -269,7 +286,7 @@ class _Product:
             each, given = items // -(-count // unit), arguments(self.block_rows)
             bands = ir.Bands(count, views, lambda height: (items, height // unit * each, given), unit)
             return bands if self.axes.batch or not inner else None
-        is_near = self.is_prepacked and self.b.numel * self.b.dtype.itemsize <= _RESIDENT_BYTES
+        is_near = (self.is_prepacked or self.is_one_panel) and self.b.numel * self.b.dtype.itemsize <= _RESIDENT_BYTES
         each, least = self.rows // count, self.rows // self.bands
         if is_near or self.depth * self.columns <= _TINY_ELEMENTS:
             least = min(least, _LOW_BAND)
@@ -289,12 +306,14 @@ class _Product:
         dtype = out.dtype.numpy
         a_batch, a_rows, a_depth = self._groups(self.a, axes.batch, axes.rows, axes.depth)
         b_batch, b_depth, b_columns = self._groups(b, axes.batch, axes.depth, axes.columns)
-        pack_a = self.packs_a and packing.address_of(self.tile.rows, True, dtype)
-        pack_b = packing.address_of(self.width, _is_adjacent(b, axes.columns, self.shape), dtype)
+        pack_a, pack_b = self.packs_a and packing.address_of(self.tile.rows, True, dtype), 0
+        if not self.is_one_panel:
+            pack_b = packing.address_of(self.width, _is_adjacent(b, axes.columns, self.shape), dtype)
         if self.is_prepacked:
             b, pack_b = self._packed_b(pack_b), 0
             b_batch = (1, self.batch, b.strides[0])
-        functions = tile.address_of(self.tile, dtype), pack_a, pack_b
+        is_ragged = self.is_one_panel and self.columns < self.width
+        functions = tile.address_of(self.tile, dtype, self._tile_order(c), is_ragged), pack_a, pack_b
         batches = c_batch, a_batch, b_batch, _group(bias or out, axes.batch, self.shape)
         groups = *batches, _group(c, axes.rows, self.shape), a_rows, a_depth, b_depth, b_columns
 

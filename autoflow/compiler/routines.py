@@ -113,7 +113,8 @@ class Routine:
 
     def multiply(self, c: View, a: View, b: Panels, accumulate: bool = False) -> None:
         """`c` = `a` @ the first rows of `b`, or with `accumulate`, `c` += that. The columns of `c` must be adjacent."""
-        function, columns = tile.address_of(b.tile, self.dtype.numpy), c.shape[1]
+        order = tile.Order.COLUMNS if a.strides[0] == 1 else tile.Order.ROWS if a.strides[1] == 1 else tile.Order.ANY
+        function, columns = tile.address_of(b.tile, self.dtype.numpy, order), c.shape[1]
         a_rows, a_steps, c_rows = map(self._table, (*a.strides, c.strides[0]))
         vectors = columns * self.dtype.itemsize / target.VECTOR_BYTES
         for first, deep in pieces(a.shape[1]):

@@ -9,8 +9,9 @@ from autoflow.compiler.products import OPERATIONS_PER_NANOSECOND, best_tile, eve
 from autoflow.core import dtypes, ir
 from autoflow.core.ir import View
 from autoflow.core.spec import channels_last
-from autoflow.kernels import layout, packing, reducers, target, tile
+from autoflow.kernels import layout, packing, patches, reducers, target, tile
 from autoflow.kernels.lanes import Lanes
+from autoflow.kernels.patches import Transform
 
 _ORDER = channels_last(4)
 _TAPS_ORDER = (2, 0, 1, 3)
@@ -24,6 +25,7 @@ _FEWEST_PATCHES = 256
 _PLANES_BYTES = 192 << 10
 """A block's planes should sit in the second-level cache, beside the weights."""
 _FEWEST_BLOCK_PATCHES = 24
+_ZEROS = (0,) * (_LONGEST_PIXEL_BYTES // 8)
 
 
 def _grid(y: View) -> tuple[int, int, int]:
@@ -93,7 +95,7 @@ class _Blocks:
 
     def __init__(self, y: View, x: View, padding: Sequence[int]) -> None:
         self.ins, self.outs, self.patches, size = x.shape[1], y.shape[1], math.prod(_grid(y)), x.dtype.itemsize
-        self.line, lanes = 64 // size, target.VECTOR_BYTES // size
+        self.dtype, self.line, lanes = x.dtype.numpy, 64 // size, target.VECTOR_BYTES // size
         self.geometry = (*y.shape[2:], self.outs, 0, 0), (*x.shape[2:], self.ins, *padding), _grid(y)
         fitting = _PLANES_BYTES // (16 * size * (self.ins + self.outs))
         self.block = max(1, fitting // _FEWEST_BLOCK_PATCHES) * _FEWEST_BLOCK_PATCHES
@@ -108,6 +110,13 @@ class _Blocks:
 
     def plane(self, pitch: int) -> int:
         return (-(-self.block * pitch // self.line) | 1) * self.line
+
+    def code(self, shape: tile.Tile, order: tile.Order, second: Transform) -> list[int]:
+        transforms = [patches.address_of(each, self.dtype) for each in (Transform.INPUT, second)]
+        return [tile.address_of(shape, self.dtype, order), *transforms]
+
+    def offsets(self, count: int, stride: int) -> tuple[int, ...]:
+        return tuple(i * stride * self.dtype.itemsize for i in range(count))
 
 
 def convolve(builder: ir.Builder, y: View, x: View, weight: View, bias: View | None, padding: Sequence[int]) -> None:
@@ -124,8 +133,10 @@ def convolve(builder: ir.Builder, y: View, x: View, weight: View, bias: View | N
     pitches = blocks.pitch(ins), blocks.pitch(outs)
     builder.launch(
         "winograd.convolve", dtype, -(-blocks.patches // blocks.block), blocks.nanoseconds,
-        [y], builder.dense(x, _ORDER), packed, builder.dense(bias) if bias else 0, tile.address_of(shape, dtype.numpy),
-        *blocks.geometry, blocks.block, *pitches, *map(blocks.plane, pitches), ins * padded_outs,
+        [y], builder.dense(x, _ORDER), packed, builder.dense(bias) if bias else 0,
+        *blocks.code(shape, tile.Order.ROWS, Transform.OUTPUT), _ZEROS, *blocks.geometry,
+        *(blocks.offsets(blocks.block, pitch) for pitch in pitches), blocks.offsets(ins, 1),
+        blocks.block, *pitches, *map(blocks.plane, pitches), ins * padded_outs,
     )  # fmt: skip
 
 
@@ -144,8 +155,10 @@ def weight_gradient(builder: ir.Builder, weight: View, x: View, y: View, padding
     totals, pitch = builder.temporary((splits, 4, 4, ins, outs), dtype), blocks.pitch(ins)
     builder.launch(
         "winograd.weight_gradient", dtype, splits * -(-outs // strip), blocks.nanoseconds,
-        [totals], builder.dense(x, _ORDER), builder.dense(y, _ORDER), tile.address_of(shape, dtype.numpy),
-        *blocks.geometry, blocks.block, pitch, blocks.plane(pitch), blocks.plane(strip), width, share, strip,
+        [totals], builder.dense(x, _ORDER), builder.dense(y, _ORDER),
+        *blocks.code(shape, tile.Order.COLUMNS, Transform.GRADIENT), _ZEROS, *blocks.geometry,
+        blocks.offsets(ins, 1), blocks.offsets(ins, outs), blocks.offsets(blocks.block, pitch),
+        blocks.block, pitch, blocks.plane(pitch), blocks.plane(strip), width, share, strip,
     )  # fmt: skip
     if splits > 1:
         partial, totals = totals, builder.temporary((1, *totals.shape[1:]), dtype)

@@ -120,11 +120,6 @@ def pause(builder: ir.IRBuilder, *_: Any) -> None:
         lanes.call(builder, "llvm.x86.sse2.pause", VOID)
 
 
-@_intrinsic(types.void)
-def prefetch(builder: ir.IRBuilder, _: Any, place: ir.Value) -> None:
-    Emitter(builder, 1).prefetch(_untyped(builder, place))
-
-
 @_intrinsic(types.int64)
 def swap_denormal_mode(builder: ir.IRBuilder, _: Any, mode: ir.Value) -> ir.Value:
     """Set the thread's denormal handling to `FLUSH_DENORMALS` or to an earlier result of this function."""
