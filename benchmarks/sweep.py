@@ -23,6 +23,8 @@ from typing import Any
 import numpy as np
 
 TURNS = 5
+SETTLING_SECONDS = 0.012
+"""Idle threads spin for some milliseconds before they sleep."""
 SIDES = {"small": 24, "large": 696}
 CASES: dict[str, Callable[..., Any]] = {
     "add": lambda T, a, b, i: a + b,
@@ -97,7 +99,9 @@ def serve(library: str, names: list[str]) -> None:
         case = functools.cache(make)
         for _ in range(TURNS * any(name in label for name in names)):
             input()
-            print(label, microseconds(case()), sep="\t", flush=True)
+            elapsed = microseconds(case())
+            time.sleep(SETTLING_SECONDS)
+            print(label, elapsed, sep="\t", flush=True)
     input()
 
 

@@ -84,7 +84,7 @@ def _differentiate(
         runs_python = runs_python or (seed is not None and isinstance(seed, Proxy))
     if runs_python:
         return _walk(tape, seeds, targets, retain, create, own)
-    return tape.run(seeds, targets, retain, create, local.state)
+    return tape.run(seeds, targets, retain, create, own, local.state)
 
 
 def _walk(
@@ -159,7 +159,8 @@ def grad(
     """The gradient of the sum of `outputs` with respect to each of `inputs`. No `grad` attribute changes.
 
     With `create_graph`, the results can be differentiated in turn. An input that the outputs do not depend
-    on raises, or gets None with `allow_unused`, or zeros with `materialize_grads`.
+    on raises, or gets None with `allow_unused`, or zeros with `materialize_grads`. As in PyTorch, a result may be a
+    view of one of `grad_outputs`.
     """
     if not only_inputs:
         raise NotImplementedError("grad: only_inputs=False is not supported: use backward()")

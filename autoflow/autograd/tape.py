@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,9 +16,18 @@ from autoflow.compiler.tracing import trace
 from autoflow.core.op import Call, Op
 from autoflow.core.spec import Spec
 from autoflow.core.state import State
-from autoflow.core.storage import Holder
+from autoflow.core.storage import Holder, shifted
 from autoflow.core.tensor import Tensor, wrap
 from autoflow.hot import hot
+
+
+class _Loan(NamedTuple):
+    """A gradient that is only a view of a seed, as that of a sum is."""
+
+    node: int
+    seed: int
+    spec: Spec
+    offset: int
 
 
 class _Pass(NamedTuple):
@@ -27,6 +37,7 @@ class _Pass(NamedTuple):
     """The nodes whose saved values are the call's first operands. The seeds follow them."""
     reached: list[int]
     """The node that each result is the gradient at."""
+    loans: list[_Loan]
 
 
 _passes: BoundedCache[Hashable, _Pass] = BoundedCache(200_000)
@@ -78,10 +89,14 @@ class Tape:
 
     @hot
     def run(
-        self, seeds: Sequence[Tensor | None], targets: Sequence[GraphNode], retain: bool, create: bool, state: State, /
-    ) -> dict[GraphNode, Tensor]:
-        """The gradients at the targets, each in memory of its own, and with `create` a history. A seed of None is 1."""
-        call, savers, reached = self._pass(seeds, targets)
+        self, seeds: Sequence[Tensor | None], targets: Sequence[GraphNode],
+        retain: bool, create: bool, own: bool, state: State, /,
+    ) -> dict[GraphNode, Tensor]:  # fmt: skip
+        """The gradients at the targets, with `create` a history, and with `own` in memory that nothing else uses.
+
+        A seed of None is 1.
+        """
+        call, savers, reached, loans = self._pass(seeds, targets, own or create)
         nodes, operands = self.nodes, self._restored(savers) if create else []
         holders: list[Holder] = []
         for number in () if create else savers:
@@ -93,7 +108,8 @@ class Tape:
         for operand in operands:
             holders.append(operand._data)
             shared = shared or operand._data.shared
-        execute(call, holders, state, shared)
+        if reached:
+            execute(call, holders, state, shared)
         results = results_of(call, holders)
         if create:
             remember(call, operands, holders, results)
@@ -102,17 +118,21 @@ class Tape:
         gradients: dict[GraphNode, Tensor] = {}
         for number in reached:
             gradients[nodes[number]] = results[len(gradients)]
+        for number, index, spec, offset in loans:
+            holder = operands[index]._data
+            holder.root.aliased = True
+            gradients[nodes[number]] = wrap(spec, shifted(holder, offset))
         return gradients
 
     @hot
-    def _pass(self, seeds: Sequence[Tensor | None], targets: Sequence[GraphNode], /) -> _Pass:
-        request: list[Hashable] = [tuple(self.key), len(self.lost)]
+    def _pass(self, seeds: Sequence[Tensor | None], targets: Sequence[GraphNode], own: bool, /) -> _Pass:
+        request: list[Hashable] = [tuple(self.key), len(self.lost), own]
         for target in targets:
             request.append(self.numbers.get(target))
         for seed in seeds:
             request.append(seed if seed is None else seed._spec)
         key = tuple(request)
-        return _passes.get(key) or _passes.store(key, self._trace(seeds, targets), len(self.key) + PLAN_WEIGHT)
+        return _passes.get(key) or _passes.store(key, self._trace(seeds, targets, own), len(self.key) + PLAN_WEIGHT)
 
     def _restored(self, savers: Sequence[int]) -> list[Tensor]:
         with grad_mode(True):
@@ -125,7 +145,7 @@ class Tape:
             copies[node].edges = [copies[edge] for edge in node.edges]
         return copies
 
-    def _trace(self, seeds: Sequence[Tensor | None], targets: Sequence[GraphNode]) -> _Pass:
+    def _trace(self, seeds: Sequence[Tensor | None], targets: Sequence[GraphNode], own: bool) -> _Pass:
         copies = self._skeleton()
         roots, ends, lost = (
             [copies[node] for node in nodes if node in copies] for nodes in (self.roots, targets, self.lost)
@@ -133,7 +153,9 @@ class Tape:
         route = Route(roots, {*ends, *lost})
         savers = {node: kept for node in route.differentiated if (kept := saved_specs(node))}
         is_given = [seed is not None for seed in seeds]
+        numbers = {copies[node]: number for number, node in enumerate(self.nodes)}
         reached: dict[GraphNode, None] = {}
+        loans: list[_Loan] = []
 
         def backward(*operands: Tensor) -> list[Tensor]:
             rest = iter(operands)
@@ -142,15 +164,20 @@ class Tape:
                 (root, next(rest) if given else one_for(root)) for root, given in zip(roots, is_given, strict=True)
             ]
             flowed = route.flow(starts, lambda node: saved.get(node, {}))
-            reached.update((node, None) for node in ends if node in flowed)
+            lenders = [] if own else [seed._data for _, seed in itertools.compress(starts, is_given)]
+            for node in filter(flowed.__contains__, ends):
+                spec, holder = flowed[node]._spec, flowed[node]._data
+                if holder.root in lenders:
+                    loans.append(_Loan(numbers[node], lenders.index(holder.root), spec, holder.offset))
+                else:
+                    reached[node] = None
             return [laid_out_for(node, flowed[node]) for node in reached]
 
         specs = [spec for each in savers.values() for spec in each.values()]
         specs += [seed._spec for seed in seeds if seed is not None]
         call = trace(Op("backward", definition=backward), (), specs, backward)
         call.plan = Tiered(call.program, call.program.ports)
-        numbers = {copies[node]: number for number, node in enumerate(self.nodes)}
-        return _Pass(call, [numbers[node] for node in savers], [numbers[node] for node in reached])
+        return _Pass(call, [numbers[node] for node in savers], [numbers[node] for node in reached], loans)
 
 
 def _spec_of(node: GraphNode) -> Spec:

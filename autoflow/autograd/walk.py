@@ -232,7 +232,7 @@ def saved_holders(node: GraphNode, /) -> list[Holder]:
 def restore_saved(node: GraphNode, /) -> dict[int, Tensor]:
     """A node's saved tensors, with their own history if the walk is itself being differentiated."""
     holders, call, edges = saved_holders(node), node.call, node.edges
-    specs = call.inputs + call.outputs
+    specs: Sequence[Any] = call.inputs + call.outputs
     has_history = local.state.grad_enabled or call.op.gradient is PYTHON
     tensors: dict[int, Tensor] = {}
     for i in rules.saved_positions(call, edges) if holders else ():

@@ -205,7 +205,8 @@ class _Product:
         self._cut_depth(_LONG_SUM_DEPTH if is_long else _BLOCK_DEPTH)
         self.is_one_panel = self._is_one_panel()
         self.is_reused = builder.is_repeated(b) and self.depth * self.columns > _TINY_ELEMENTS
-        self._choose_blocks()
+        self.block_rows, self.block_columns, self.swept_columns = self._choose_blocks()
+        self.strips, self.bands = -(-self.columns // self.block_columns), -(-self.rows // self.block_rows)
         self.is_prepacked = self.is_reused and self.block_rows < _FEW_ROWS and not self.is_one_panel
         self.panel_depth = self.block_depth | 1  # keeps the panels out of each other's cache sets
         if self.is_one_panel:
@@ -235,16 +236,16 @@ class _Product:
         self.slabs = -(-self.depth // self.block_depth)
         self.splits = -(-self.slabs // self.slabs_per_split)
 
-    def _choose_blocks(self) -> None:
+    def _choose_blocks(self) -> tuple[int, int, int]:
+        """A block's rows and columns, and how many of the columns one sweep takes."""
         threads = int(max(1, min(pool.get_num_threads(), self.nanoseconds / _SMALLEST_ITEM_NANOSECONDS)))
         swept = _PANELS_BYTES // (self.block_depth * self.out.dtype.itemsize)
         widest = min(layout.TABLE_ROOM, swept * _SWEEPS if self.packs_a else swept)
         rows = _Cut(self.rows, self.tile.grain, layout.TABLE_ROOM, _PACKING_COST if self.packs_a else _READING_COST)
         # Where `b` comes back, as in a recurrent layer, threads do best to keep to their own rows.
         columns = _Cut(self.columns, self.width, widest, _READING_COST if self.is_reused else _PACKING_COST)
-        self.block_rows, self.block_columns = _quickest_block(rows, columns, self.batch * self.splits, threads)
-        self.strips, self.bands = -(-self.columns // self.block_columns), -(-self.rows // self.block_rows)
-        self.swept_columns = even(self.block_columns, -(-self.block_columns // swept), self.width)
+        height, width = _quickest_block(rows, columns, self.batch * self.splits, threads)
+        return height, width, even(width, -(-width // swept), self.width)
 
     def _groups(self, view: View, *groups: Sequence[int]) -> list[tuple[int, ...]]:
         return [_group(view, axes, self.shape) for axes in groups]
