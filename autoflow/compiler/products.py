@@ -59,7 +59,7 @@ def best_tile(rows: int, columns: int, dtype: dtypes.DType) -> tuple[tile.Tile, 
     return best, best.vectors * lanes
 
 
-def _group(view: View, axes: Sequence[int], shape: Sequence[int]) -> tuple[int, ...]:
+def index_group(view: View, axes: Sequence[int], shape: Sequence[int]) -> tuple[int, ...]:
     """How one group of axes indexes a view, as `kernels.native.products` reads it."""
     sizes, strides = [1], [0]
     for axis in axes:
@@ -73,7 +73,7 @@ def _group(view: View, axes: Sequence[int], shape: Sequence[int]) -> tuple[int, 
 
 
 def _is_adjacent(view: View, axes: Sequence[int], shape: Sequence[int]) -> bool:
-    rank, _, stride, *_ = _group(view, axes, shape)
+    rank, _, stride, *_ = index_group(view, axes, shape)
     return rank == 1 and stride == 1
 
 
@@ -149,7 +149,8 @@ def _lanewise(
     partials = builder.temporary((splits, *out.shape), out.dtype, [0, *(axis + 1 for axis in order)])
     c = partials.arranged(*range(1, len(partials.shape))) if splits > 1 else out
     groups = [
-        _group(view, group, shape) for view, group in ((c, axes.rows), (a, axes.rows), (a, axes.depth), (b, axes.depth))
+        index_group(view, group, shape)
+        for view, group in ((c, axes.rows), (a, axes.rows), (a, axes.depth), (b, axes.depth))
     ]
     builder.launch(
         "products.multiply_lanewise", out.dtype, splits * -(-rows // block_rows), rows * channels * depth / 16,
@@ -219,11 +220,11 @@ class _Product:
 
     def _tile_order(self, c: View) -> tile.Order:
         a, axes, shape = self.a, self.axes, self.shape
-        if _group(c, axes.rows, shape)[0] > 1:
+        if index_group(c, axes.rows, shape)[0] > 1:
             return tile.Order.ANY
         if _is_adjacent(a, axes.rows, shape):
             return tile.Order.COLUMNS
-        is_by_rows = _group(a, axes.rows, shape)[0] == 1 and _is_adjacent(a, axes.depth, shape)
+        is_by_rows = index_group(a, axes.rows, shape)[0] == 1 and _is_adjacent(a, axes.depth, shape)
         return tile.Order.ROWS if is_by_rows else tile.Order.ANY
 
     def _cut_depth(self, deepest: int) -> None:
@@ -248,7 +249,7 @@ class _Product:
         return height, width, even(width, -(-width // swept), self.width)
 
     def _groups(self, view: View, *groups: Sequence[int]) -> list[tuple[int, ...]]:
-        return [_group(view, axes, self.shape) for axes in groups]
+        return [index_group(view, axes, self.shape) for axes in groups]
 
     def _packed_b(self, pack: int) -> View:
         """`b` as (batch, strip, slab, element), made once for all the products that share it."""
@@ -299,11 +300,11 @@ class _Product:
 
     def launch(self, bias: View | None) -> None:
         builder, out, b, axes = self.builder, self.out, self.b, self.axes
-        c, c_batch = out, _group(out, axes.batch, self.shape)
+        c, c_batch = out, index_group(out, axes.batch, self.shape)
         if self.splits > 1:
             partials = builder.temporary((self.splits, *out.shape), out.dtype, [0, *(axis + 1 for axis in _order(out))])
             c = partials.arranged(*range(1, len(partials.shape)))
-            c_batch = _group(partials, [*(axis + 1 for axis in axes.batch), 0], (self.splits, *self.shape))
+            c_batch = index_group(partials, [*(axis + 1 for axis in axes.batch), 0], (self.splits, *self.shape))
         dtype = out.dtype.numpy
         a_batch, a_rows, a_depth = self._groups(self.a, axes.batch, axes.rows, axes.depth)
         b_batch, b_depth, b_columns = self._groups(b, axes.batch, axes.depth, axes.columns)
@@ -315,8 +316,8 @@ class _Product:
             b_batch = (1, self.batch, b.strides[0])
         is_ragged = self.is_one_panel and self.columns < self.width
         functions = tile.address_of(self.tile, dtype, self._tile_order(c), is_ragged), pack_a, pack_b
-        batches = c_batch, a_batch, b_batch, _group(bias or out, axes.batch, self.shape)
-        groups = *batches, _group(c, axes.rows, self.shape), a_rows, a_depth, b_depth, b_columns
+        batches = c_batch, a_batch, b_batch, index_group(bias or out, axes.batch, self.shape)
+        groups = *batches, index_group(c, axes.rows, self.shape), a_rows, a_depth, b_depth, b_columns
 
         def arguments(block_rows: int) -> Sequence[ir.Argument]:
             return (

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from autoflow.compiler.products import OPERATIONS_PER_NANOSECOND, best_tile, even
+from autoflow.compiler.products import OPERATIONS_PER_NANOSECOND, best_tile, even, index_group
 from autoflow.core import dtypes, ir
 from autoflow.core.ir import View
 from autoflow.core.spec import channels_last
-from autoflow.kernels import layout, packing, patches, reducers, target, tile
+from autoflow.kernels import layout, packing, patches, pool, reducers, target, tile
 from autoflow.kernels.lanes import Lanes
+from autoflow.kernels.loop_body import Formula
 from autoflow.kernels.patches import Transform
 
 _ORDER = channels_last(4)
-_TAPS_ORDER = (2, 0, 1, 3)
-"""Weights of (3, 3, in, out) in this order are a plain transpose away from their usual layout."""
+_PACKED_CHANNELS = 16
+"""How many input channels of the weights one item packs."""
 _LONGEST_PIXEL_BYTES = 2880
 """With more channels than this holds, a block's planes would not fit in scratch."""
 _FEWEST_CHANNELS = 16
@@ -61,32 +62,53 @@ def _last_tap(b: Lanes, c: Lanes, d: Lanes) -> Lanes:
     return (b + c) * 0.5 - d
 
 
-def _parts(view: View, axis: int) -> list[View]:
-    return [view.sliced(axis, index, 1) for index in range(view.shape[axis])]
+def _planes(builder: ir.Builder, shape: Sequence[int], dtype: dtypes.DType) -> View:
+    """A stack of matrices. A spare row keeps them out of each other's cache sets."""
+    *outer, rows, columns = shape
+    return builder.temporary((*outer, rows | 1, columns), dtype).sliced(len(outer), 0, rows)
 
 
-def _transformed(builder: ir.Builder, taps: View) -> View:
-    """Weights of (3, 3, in, out) as (4, 4, in, out)."""
-    for axis in (0, 1):
-        result = builder.temporary((4, 3 + axis, *taps.shape[2:]), taps.dtype)
-        (a, b, c), outs = _parts(taps, axis), _parts(result, axis)
-        builder.copy(outs[0], a)
-        builder.map(_half_sum, outs[1], a, b, c)
-        builder.map(_half_alternating_sum, outs[2], a, b, c)
-        builder.copy(outs[3], c)
-        taps = result
-    return taps
+def _combined(builder: ir.Builder, formula: Formula, *parts: View) -> View:
+    result = builder.temporary(parts[0].shape, parts[0].dtype)
+    builder.map(formula, result, *parts)
+    return result
 
 
-def _transformed_back(builder: ir.Builder, planes: View) -> View:
-    """The transpose of `_transformed`, with the sign of each last plane restored."""
-    for axis in (0, 1):
-        result = builder.temporary((3, 4 - axis, *planes.shape[2:]), planes.dtype, _TAPS_ORDER)
-        (a, b, c, d), outs = _parts(planes, axis), _parts(result, axis)
-        builder.map(_first_tap, outs[0], a, b, c)
-        builder.map(_middle_tap, outs[1], b, c)
-        builder.map(_last_tap, outs[2], b, c, d)
-        planes = result
+def _from_taps(builder: ir.Builder, a: View, b: View, c: View) -> Sequence[View]:
+    return a, _combined(builder, _half_sum, a, b, c), _combined(builder, _half_alternating_sum, a, b, c), c
+
+
+def _to_taps(builder: ir.Builder, a: View, b: View, c: View, d: View) -> Sequence[View]:
+    """The transpose of `_from_taps`, with the sign of the last restored."""
+    terms = (_first_tap, a, b, c), (_middle_tap, b, c), (_last_tap, b, c, d)
+    return [_combined(builder, *each) for each in terms]
+
+
+def _both_ways(builder: ir.Builder, rule: Callable[..., Sequence[View]], out: View, source: View) -> None:
+    """Apply a rule along the first two axes. Every step has the same shape, so they all fuse."""
+
+    def cells(view: View) -> list[list[View]]:
+        return [[view.sliced(0, i, 1).sliced(1, j, 1) for j in range(view.shape[1])] for i in range(view.shape[0])]
+
+    columns = [rule(builder, *column) for column in zip(*cells(source), strict=True)]
+    for places, row in zip(cells(out), zip(*columns, strict=True), strict=True):
+        for place, value in zip(places, rule(builder, *row), strict=True):
+            builder.copy(place, value)
+
+
+def _transformed(builder: ir.Builder, weight: View, width: int) -> View:
+    """Weights as (4, 4, panel, in channel, out channel), with `width` of those to a panel."""
+    (outs, ins), dtype = weight.shape[:2], weight.dtype
+    panels, slabs, deep = -(-outs // width), -(-ins // _PACKED_CHANNELS), 9 * _PACKED_CHANNELS
+    taps = builder.temporary((panels, slabs * _PACKED_CHANNELS, 3, 3, width), dtype)
+    builder.launch(
+        "products.pack", dtype, panels * slabs, taps.numel / 4, [taps],
+        weight, packing.address_of(width, False, dtype.numpy),
+        *(index_group(weight, axes, weight.shape) for axes in ([], [1, 2, 3], [0])),
+        9 * ins, outs, deep, width, width, deep,
+    )  # fmt: skip
+    planes = _planes(builder, (4, 4, panels, ins, width), dtype)
+    _both_ways(builder, _from_taps, planes, taps.sliced(1, 0, ins).arranged(2, 3, 0, 1, 4))
     return planes
 
 
@@ -124,19 +146,14 @@ def convolve(builder: ir.Builder, y: View, x: View, weight: View, bias: View | N
     blocks, dtype = _Blocks(y, x, padding), x.dtype
     ins, outs = blocks.ins, blocks.outs
     shape, width = best_tile(blocks.block, outs, dtype)
-    order = _TAPS_ORDER if weight.strides[0] > weight.strides[1] else None
-    planes, padded_outs = _transformed(builder, builder.dense(weight.arranged(2, 3, 1, 0), order)), even(outs, 1, width)
-    packed = builder.temporary((16, ins * padded_outs), dtype)
-    groups = (1, 16, ins * outs), (1, ins, outs), (1, outs, 1)
-    sizes, pack = (ins, outs, ins, padded_outs, width, ins), packing.address_of(width, True, dtype.numpy)
-    builder.launch("products.pack", dtype, 16, packed.numel / 4, [packed], planes, pack, *groups, *sizes)
+    packed = _transformed(builder, weight, width)
     pitches = blocks.pitch(ins), blocks.pitch(outs)
     builder.launch(
         "winograd.convolve", dtype, -(-blocks.patches // blocks.block), blocks.nanoseconds,
         [y], builder.dense(x, _ORDER), packed, builder.dense(bias) if bias else 0,
         *blocks.code(shape, tile.Order.ROWS, Transform.OUTPUT), _ZEROS, *blocks.geometry,
         *(blocks.offsets(blocks.block, pitch) for pitch in pitches), blocks.offsets(ins, 1),
-        blocks.block, *pitches, *map(blocks.plane, pitches), ins * padded_outs,
+        blocks.block, *pitches, *map(blocks.plane, pitches), packed.strides[1], packed.strides[2] // width,
     )  # fmt: skip
 
 
@@ -144,23 +161,26 @@ def weight_gradient(builder: ir.Builder, weight: View, x: View, y: View, padding
     """The transpose of `convolve` in its weight."""
     blocks, dtype = _Blocks(y, x, padding), x.dtype
     ins, outs = blocks.ins, blocks.outs
-    shape, width = best_tile(ins, outs, dtype)
     # Each pass over a block adds to all the totals, so blocks are deep, and large totals are cut into strips.
     blocks.block = 48 if ins > 256 else 64
-    wanted = min(8, max(1, (1 << 19) // (16 * ins * outs)), blocks.patches // blocks.block)
+    wanted = min(8, max(1, (1 << 19) // (16 * ins * outs)), max(1, blocks.patches // (4 * max(ins, outs))))
     share = even(blocks.patches, 1 << wanted.bit_length() - 1)
     splits = -(-blocks.patches // share)
-    strip = even(outs, max(-(-outs // 128), 2 // splits), width)
+    strips = max(-(-outs // 128), -(-pool.get_num_threads() // splits))
+    shape, width = best_tile(ins, -(-outs // strips), dtype)
+    strip = even(outs, strips, width)
     assert 16 * (blocks.plane(blocks.pitch(ins)) + blocks.plane(strip)) * dtype.itemsize < layout.SCRATCH_BYTES - 65536
-    totals, pitch = builder.temporary((splits, 4, 4, ins, outs), dtype), blocks.pitch(ins)
+    totals, pitch = _planes(builder, (splits, 4, 4, ins, outs), dtype), blocks.pitch(ins)
     builder.launch(
         "winograd.weight_gradient", dtype, splits * -(-outs // strip), blocks.nanoseconds,
         [totals], builder.dense(x, _ORDER), builder.dense(y, _ORDER),
         *blocks.code(shape, tile.Order.COLUMNS, Transform.GRADIENT), _ZEROS, *blocks.geometry,
         blocks.offsets(ins, 1), blocks.offsets(ins, outs), blocks.offsets(blocks.block, pitch),
-        blocks.block, pitch, blocks.plane(pitch), blocks.plane(strip), width, share, strip,
+        blocks.block, pitch, blocks.plane(pitch), blocks.plane(strip), width, share, strip, totals.strides[2],
     )  # fmt: skip
     if splits > 1:
-        partial, totals = totals, builder.temporary((1, *totals.shape[1:]), dtype)
+        partial, totals = totals, _planes(builder, (1, *totals.shape[1:]), dtype)
         builder.map(None, totals, partial, reducer=reducers.SUM)
-    builder.copy(weight, _transformed_back(builder, totals.arranged(1, 2, 3, 4)).arranged(3, 2, 0, 1))
+    taps = builder.temporary((ins, 3, 3, outs), dtype)
+    _both_ways(builder, _to_taps, taps.arranged(1, 2, 0, 3), totals.arranged(1, 2, 3, 4))
+    builder.copy(weight, taps.arranged(3, 0, 1, 2))

@@ -15,7 +15,7 @@ def convolve(
     begin: int, end: int, scratch: Words,
     y: Elements, x: Elements, weights: Elements, bias: Elements, tile: int, from_input: int, to_output: int,
     zeros: Words, y_image: Words, x_image: Words, grid: Words, x_rows: Words, y_rows: Words, steps: Words,
-    block: int, x_pitch: int, y_pitch: int, x_plane: int, y_plane: int, weight_plane: int,
+    block: int, x_pitch: int, y_pitch: int, x_plane: int, y_plane: int, weight_plane: int, panel_depth: int,
 ) -> int:  # fmt: skip
     """One item is `block` patches. `weights` holds each plane's matrix in panels; a null `bias` is zero."""
     mode, ins, outs = swap_denormal_mode(FLUSH_DENORMALS), x_image[2], y_image[2]
@@ -26,7 +26,7 @@ def convolve(
         call(from_input, x, x_image, grid, first, count, ins, inputs, x_plane, x_pitch, x_pitch, 0, zeros, 0)
         for k in range(16):
             a, b, c = inputs + k * x_plane, weights + k * weight_plane, outputs + k * y_plane
-            call(tile, a, x_rows, steps, ins, b, ins, c, y_rows, count, outs, 0, 0)
+            call(tile, a, x_rows, steps, ins, b, panel_depth, c, y_rows, count, outs, 0, 0)
         call(to_output, y, y_image, grid, first, count, outs, outputs, y_plane, y_pitch, y_pitch, 0, scratch, added)
     swap_denormal_mode(mode)
     return 0
@@ -37,7 +37,7 @@ def weight_gradient(
     begin: int, end: int, scratch: Words,
     totals: Elements, x: Elements, y: Elements, tile: int, from_input: int, from_output: int,
     zeros: Words, y_image: Words, x_image: Words, grid: Words, x_rows: Words, total_rows: Words, steps: Words,
-    block: int, x_pitch: int, x_plane: int, y_plane: int, width: int, share: int, strip: int,
+    block: int, x_pitch: int, x_plane: int, y_plane: int, width: int, share: int, strip: int, total_plane: int,
 ) -> int:  # fmt: skip
     """The gradient of the transformed weights, as (split, 16, in channel, out channel).
 
@@ -70,7 +70,7 @@ def weight_gradient(
             )
             for k in range(16):
                 a, b = inputs + k * x_plane, gradients + k * y_plane
-                total = totals + ((item // strips * 16 + k) * ins * outs + left)
+                total = totals + ((item // strips * 16 + k) * total_plane + left)
                 call(tile, a, x_rows, steps, count, b, block, total, total_rows, ins, columns, 0, first - start)
     swap_denormal_mode(mode)
     return 0
