@@ -70,6 +70,8 @@ def address_of(tile: Tile, dtype: np.dtype, order: Order = Order.ANY, is_ragged:
 class _TileEmitter:
     def __init__(self, tile: Tile, dtype: np.dtype, order: Order, is_ragged: bool) -> None:
         self.tile, self.dtype, self.order = tile, dtype, order
+        self.prefetches = order is Order.ANY or tile.vectors > 1
+        """A tile of one vector has no loads to spare, and the processor foresees rows that come in order."""
         arguments = [POINTER, POINTER, POINTER, I64, POINTER, I64, POINTER, POINTER, I64, I64, POINTER, I64]
         self.emitter = Emitter.function(arguments, target.VECTOR_BYTES // dtype.itemsize)
         self.builder = self.emitter.builder
@@ -118,7 +120,7 @@ class _TileEmitter:
             below = builder.sub(self._offset(self.a_rows, top, height), emitter.word(self.a_rows, top))
             with emitter.loop(I64(0), self.columns, self.width) as left:
                 corner = emitter.at(self.c, left, size)
-                for address in self._starts(corner, self.c_rows, top, height, order):
+                for address in self._starts(corner, self.c_rows, top, height, order) if self.prefetches else ():
                     emitter.prefetch(address)
                 # The next rows of a are fetched only beside the last panel, since they may share cache sets with these.
                 is_last = builder.icmp_signed(">=", builder.add(left, I64(self.width)), self.columns)
@@ -162,7 +164,7 @@ class _TileEmitter:
                     step(builder.add(k, I64(i)))
 
         per_line, unrolled = LINE_BYTES // dtype.itemsize, builder.and_(self.depth, I64(-_UNROLL))
-        if order is Order.COLUMNS:
+        if order is Order.COLUMNS or not self.prefetches:
             steps(I64(0), unrolled)
         else:
             with emitter.loop(I64(0), unrolled, per_line) as first:
