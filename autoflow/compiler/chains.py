@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
 from autoflow.core import ir
@@ -34,6 +35,8 @@ class Chain(NamedTuple):
     """Zero for a launch by itself."""
     spans: Mapping[ir.Buffer, Span] = {}
     """For each buffer of which every band keeps to one part."""
+    share: Fraction = Fraction(1)
+    """A whole band's part of a span."""
 
 
 def _span(view: ir.View) -> Span:
@@ -135,7 +138,14 @@ class _Growing:
         if self.rows.idle(height, self.threads) * nanoseconds / self.threads > len(launches) * _SAVED_NANOSECONDS:
             return separate(launches)
         spans = {b: span for b, (span, *others) in self.touched.items() if not others and span is not _UNDIVIDED}
-        return [Chain([_cut(launch, count, height) for launch in launches], -(-count // height), spans)]
+        return [
+            Chain(
+                [_cut(launch, count, height) for launch in launches],
+                -(-count // height),
+                spans,
+                Fraction(height, count),
+            )
+        ]
 
 
 def _cut(launch: ir.Launch, count: int, height: int) -> ir.Launch:

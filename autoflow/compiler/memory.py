@@ -10,6 +10,7 @@ from autoflow.compiler.chains import Chain
 from autoflow.core import ir
 
 _ALIGNMENT = 64
+_LARGEST_BAND_BYTES = 1 << 31
 _MOST_GAPS = 64
 """Older gaps are forgotten, which keeps planning linear. They are also the least likely to be in cache."""
 
@@ -67,10 +68,15 @@ def place(chains: Sequence[Chain], slot: int) -> int:
         """One band may be launches ahead of another, so only buffers that they divide alike can take turns."""
         if buffer in hosts or (chain.bands and buffer not in chain.spans):
             return buffer
-        return buffer.nbytes, chain.spans.get(buffer)
+        return buffer.nbytes, chain.spans.get(buffer), buffer.band_bytes
 
     for chain in chains:
         spare: dict[Hashable, list[ir.Buffer]] = collections.defaultdict(list)
+        members = set(chain.launches)
+        for buffer, (start, end) in chain.spans.items():
+            is_own = buffer.slot is None and last_use.get(buffer) in members and buffer not in hosts
+            if is_own and (nbytes := int((end - start) * chain.share)) < _LARGEST_BAND_BYTES:
+                buffer.band_bytes = nbytes
         for launch in chain.launches:
             finished = {buffer: kind(buffer, chain) for buffer in used[launch] if last_use[buffer] is launch}
             for buffer in (buffer for buffer in used[launch] if buffer.slot is None):

@@ -134,21 +134,22 @@ class Plan:
                 constants += table
         self._constants = np.array(constants, np.int64)
         base = address_of(self._constants)
-        self._steps: list[bytes] = []
+        self._steps: list[array.array[int]] = []
         for chain, launch in launches:
             assert len(launch.arguments) <= layout.MOST_ARGUMENTS
             chunks, continues = chain.bands or _chunks(launch, most_chunks), launch is not chain.launches[-1]
             spread = chain.bands * launch.items_per_band or launch.items
-            words = [launch.function, launch.items, spread, chunks, continues, len(launch.arguments)]
+            words = [launch.function, launch.items, spread, chunks, continues, False, len(launch.arguments)]
             for argument in launch.arguments:
                 if isinstance(argument, ir.View):
-                    assert argument.buffer.slot is not None
-                    words += [argument.buffer.slot, argument.buffer.base + argument.offset * argument.dtype.itemsize]
+                    buffer, offset = argument.buffer, argument.offset * argument.dtype.itemsize
+                    assert buffer.slot is not None
+                    words += [buffer.band_bytes << 32 | buffer.slot, buffer.base + offset]
                 else:
                     words += [0, base + starts[argument] if isinstance(argument, tuple) else argument]
             if chunks > 1:
                 pool.start_workers()
-            self._steps.append(array.array("q", words).tobytes())
+            self._steps.append(array.array("q", words))
         elapsed = itertools.accumulate((launch.nanoseconds for launch in self.launches), initial=0.0)
         periods = [int(start // _SEGMENT_NANOSECONDS) for start, _ in zip(elapsed, self.launches, strict=False)]
         groups = itertools.groupby(range(len(periods)), periods.__getitem__)
@@ -157,10 +158,12 @@ class Plan:
     def _segment(self, numbers: Sequence[int]) -> tuple[int, int, np.ndarray]:
         """Consecutive launches as a table for the executor: its address, its first launch, and its memory."""
         releases_gil = sum(self.launches[number].nanoseconds for number in numbers) > _GIL_NANOSECONDS
-        steps = np.frombuffer(b"".join(self._steps[number] for number in numbers), np.int64)
-        table = np.concatenate([[len(numbers), releases_gil], steps])
-        last = len(table) - len(self._steps[numbers[-1]]) // 8
-        table[last + layout.CONTINUES] = False  # a chain may be run in pieces
+        steps = [self._steps[number][:] for number in numbers]
+        if steps[-1][layout.CONTINUES] or self._steps[numbers[0] - 1][layout.CONTINUES]:  # a chain is cut
+            for step in steps:
+                step[layout.PART] = True
+            steps[-1][layout.CONTINUES] = False
+        table = np.concatenate([[len(numbers), releases_gil], np.frombuffer(b"".join(steps), np.int64)])
         return address_of(table), numbers[0], table
 
     @hot

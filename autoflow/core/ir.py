@@ -36,6 +36,8 @@ class Buffer:
     contents: Contents = Contents.MEMORY
     keep: object = None
     """Whatever owns a constant's memory."""
+    band_bytes: int = 0
+    """Set if only one chain uses the buffer, so that a band may take the place of one that has finished."""
 
 
 _POSITIONS = Buffer(slot=0, contents=Contents.INDEX)

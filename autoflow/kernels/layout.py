@@ -5,7 +5,9 @@
 STEP_COUNT, RELEASES_GIL, PLAN_HEADER = range(3)
 # The steps of a chain have the same CHUNKS, and each but the last has CONTINUES set.
 # Chunk c starts at item c * SPREAD // CHUNKS. SPREAD exceeds ITEMS if a chain's last band is short.
-FUNCTION, ITEMS, SPREAD, CHUNKS, CONTINUES, ARGUMENT_COUNT, STEP_HEADER = range(7)
+# The high half of a slot's number is the size of one band, if the argument is a temporary of the chain alone.
+# A thread keeps to one band of those for all its chunks, unless the table holds only PART of the chain.
+FUNCTION, ITEMS, SPREAD, CHUNKS, CONTINUES, PART, ARGUMENT_COUNT, STEP_HEADER = range(8)
 NO_ADDRESS = -1
 """What a launch returns, having run nothing, if a holder has no memory."""
 

@@ -67,3 +67,15 @@ def a_retained_input_gets_its_gradient_once(T, x):
 @pytest.mark.parametrize("function", PROGRAMS, ids=lambda function: function.__name__)
 def test_as_in_pytorch(either_way, function):
     either_way(lambda: assert_same(*(function(T, T.tensor([1.0, 2.0, 3.0], requires_grad=True)) for T in (af, torch))))
+
+
+def test_grad_may_return_a_view_of_its_seed_but_backward_keeps_a_copy(either_way):
+    @either_way
+    def _():
+        a, b, c = (af.ones(2, size, requires_grad=True) for size in (1, 2, 3))
+        seed = af.arange(12.0).reshape(2, 6) * 1
+        left, middle, right = af.autograd.grad(af.cat([a, b * 2, c], 1), [a, b, c], seed)
+        af.cat([a, b, c], 1).backward(seed)
+        assert (left.tolist(), middle.tolist()) == ([[0], [6]], [[2, 4], [14, 16]])
+        seed.zero_()
+        assert not right.any() and c.grad.tolist() == [[3, 4, 5], [9, 10, 11]]

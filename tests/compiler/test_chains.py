@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import autoflow as af
-from autoflow.compiler import chains
+from autoflow.compiler import chains, plan
 from tests.programs.guards import guarded
 
 
@@ -107,6 +107,15 @@ def test_bands_give_the_same_bits_as_whole_launches(set_threads, program):
         with guarded():
             for banded, ours in zip(compiled_results(program, rows), whole, strict=True):
                 np.testing.assert_array_equal(banded, ours)
+
+
+@pytest.mark.parametrize("nanoseconds", [1, 30_000])
+def test_a_chain_that_runs_in_pieces_gives_the_same_bits(nanoseconds):
+    with guarded():
+        whole = compiled_results(narrow_layers, 3000)
+    with mock.patch.object(plan, "_SEGMENT_NANOSECONDS", nanoseconds), guarded():
+        for pieces, ours in zip(compiled_results(narrow_layers, 3000), whole, strict=True):
+            np.testing.assert_array_equal(pieces, ours)
 
 
 def test_narrow_layers_and_their_gradients_form_one_chain(set_threads):

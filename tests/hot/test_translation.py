@@ -198,12 +198,13 @@ def test_no_reference_is_lost_or_leaked(native, function):
             for b in VALUES:
                 outcome(native[function], a, b)
         gc.collect()
+        sys._clear_type_cache()  # which keeps the names that were looked up
         watched = [VALUES[6], VALUES[7], VALUES[8], ..., Pair, Listed, Undecided, Faltering]
         return np.array([sys.getallocatedblocks(), *map(sys.getrefcount, [None, True, False, *watched])])
 
-    census(), census()
-    change = census() - census()
-    assert abs(change[:4]).max() < len(VALUES) and not change[4:].any()  # the interpreter's own caches drift a little
+    # A leak shows in every round. The interpreter's own caches grow or shrink in some.
+    change = abs(np.diff([census() for _ in range(6)], axis=0)).min(0)
+    assert change[:4].max() < len(VALUES) and not change[4:].any()
 
 
 def test_a_method_takes_its_instance(native):

@@ -30,6 +30,15 @@ def test_every_ragged_edge_of_a_tile(dtype):
             assert functional.linear(*map(af.tensor, (x, weight, bias))).tolist() == (x @ weight.T + bias).tolist()
 
 
+@pytest.mark.parametrize("columns", [2, 7, 8, 15, 16, 20, 32, 41, 63, 64])
+def test_a_narrow_right_operand_is_read_in_place_and_no_further(dtype, columns):
+    with guarded():
+        for rows, depth in itertools.product((5, 11, 23), (3, 700)):
+            a, b = whole(dtype, rows, depth), whole(dtype, depth, columns)
+            for left in layouts(a):
+                np.testing.assert_array_equal((left @ af.tensor(b)).tolist(), a @ b)
+
+
 @pytest.mark.parametrize(
     ("rows", "depth", "columns"),
     [
@@ -73,7 +82,7 @@ def windows(x, taps, stride, padding, dilation, fill=0):
 
 
 @pytest.mark.parametrize("geometry", [(1, 0, 1), (1, 3, 1), (2, 1, 1), (3, 4, 2), (2, 0, 2)])
-@pytest.mark.parametrize(("inputs", "outputs", "taps"), [(1, 5, 3), (19, 70, 2), (50, 17, 3), (8, 16, 1)])
+@pytest.mark.parametrize(("inputs", "outputs", "taps"), [(1, 5, 3), (19, 70, 2), (50, 17, 3), (16, 81, 3), (8, 16, 1)])
 def test_a_convolution_and_its_two_transposes(dtype, inputs, outputs, taps, geometry):
     """A convolution is linear in each operand, so its gradient along any direction is a convolution too."""
 

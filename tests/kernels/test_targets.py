@@ -24,7 +24,7 @@ TARGETS = {
     "NEON": ("aarch64", "neoverse-n1", "+neon", AARCH64, 16),
 }
 COMPILE_WITHOUT_RUNNING = """
-    import os, runpy, sys, types
+    import itertools, os, runpy, sys, types
     from unittest import mock
     import llvmlite.binding as llvm
 
@@ -40,7 +40,7 @@ COMPILE_WITHOUT_RUNNING = """
     import autoflow as af
     from autoflow import nn
     from autoflow.hot import binding, translation
-    from autoflow.kernels import loader, pool, tile
+    from autoflow.kernels import loader, patches, pool, tile
 
     objects = []
     llvm.ObjectFileRef.from_data = objects.append
@@ -50,8 +50,10 @@ COMPILE_WITHOUT_RUNNING = """
     loader.native("executor.launch"), loader.native("executor.work")
     loader.load("hot", lambda: translation.translate(binding._marked))
     for dtype in (af.float32, af.float64):
-        for shape in tile.TILES:
-            tile.address_of(shape, dtype.numpy)
+        for shape, order in itertools.product(tile.TILES, tile.Order):
+            tile.address_of(shape, dtype.numpy, order)
+        for transform in patches.Transform:
+            patches.address_of(transform, dtype.numpy)
         for name in ("exp", "log1p", "sin", "erfc", "tanh", "round", "half", "bfloat16", "byte", "argmax"):
             getattr(af.empty(5, 9, dtype=dtype).T[::2], name)()
         heads = af.empty(4, 9, 5, dtype=dtype, requires_grad=True)

@@ -52,13 +52,16 @@ def _after(step: Words) -> Words:
 
 
 @helper
-def _run_chunk(step: Words, chunk: int, slots: Words, scratch: int) -> int:
-    """Each thread works out the arguments for itself, from memory that nobody writes meanwhile."""
-    arguments, chunks = words(scratch) + at.ARGUMENTS, step[at.CHUNKS]
+def _run_chunk(step: Words, chunk: int, home: int, slots: Words, scratch: int) -> int:
+    """Each thread works out the arguments for itself, from memory that nobody writes meanwhile.
+
+    `home` is an earlier chunk of this thread's, whose part of a chain's own temporaries is free and still in cache.
+    """
+    arguments, chunks, back = words(scratch) + at.ARGUMENTS, step[at.CHUNKS], 0 if step[at.PART] else chunk - home
     while True:
         pairs, begin, end = step + at.STEP_HEADER, 0, step[at.ITEMS]
         for i in range(step[at.ARGUMENT_COUNT]):
-            arguments[i] = slots[pairs[2 * i]] + pairs[2 * i + 1]
+            arguments[i] = slots[pairs[2 * i] & _LOW_HALF] + pairs[2 * i + 1] - back * (pairs[2 * i] >> 32)
         if chunks > 1:
             begin, end = step[at.SPREAD] * chunk // chunks, min(end, step[at.SPREAD] * (chunk + 1) // chunks)
         fault: int = call(step[at.FUNCTION], arguments, begin, end, scratch)
@@ -70,11 +73,12 @@ def _run_chunk(step: Words, chunk: int, slots: Words, scratch: int) -> int:
 @helper
 def _take_chunks(pool: Words, owner: int, scratch: int) -> int:
     """Run a member's chunks until none is left to claim, and say how many."""
-    member, finished = pool + (at.MEMBERS + owner * at.LINE), 0
+    member, finished, home = pool + (at.MEMBERS + owner * at.LINE), 0, 0
     while _has_work(atomic_load(member + at.TICKET)):
         ticket = atomic_add(member + at.TICKET, 1)
         if _has_work(ticket):
-            _run_chunk(words(member[at.STEP]), ticket & _LOW_HALF, words(member[at.SLOTS]), scratch)
+            home = home if finished else ticket & _LOW_HALF
+            _run_chunk(words(member[at.STEP]), ticket & _LOW_HALF, home, words(member[at.SLOTS]), scratch)
             finished += 1
     return finished
 
@@ -109,7 +113,7 @@ def _run(pool: Words, plan: Words, slots: Words, scratch: int) -> int:
             atomic_swap(pool + at.BUSY, 0)
         else:
             for chunk in range(chunks):
-                if _run_chunk(step, chunk, slots, scratch):
+                if _run_chunk(step, chunk, 0, slots, scratch):
                     return number + 1
         step, is_done = _after(step), step[at.CONTINUES] != 0
     return 0
