@@ -150,7 +150,8 @@ def product(w):
     def other(*sizes):
         return w.fitting(sizes, broadcasts=False, dtype=dtype)
 
-    batch = [1 if w.sometimes(3) or math.prod(shape) * columns > 2_000_000 else size for size in shape[:-2]]
+    is_large = math.prod(filter(None, shape)) * columns > 2_000_000  # an empty x may have a huge partner
+    batch = [1 if w.sometimes(3) or is_large else size for size in shape[:-2]]
     w.define(w.pick([
         lambda: f"{x} @ {other(shape[-1], columns)}",
         lambda: f"F.linear({x}, {other(columns, shape[-1])}, {other(columns)})",
