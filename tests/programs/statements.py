@@ -2,6 +2,7 @@
 
 import math
 
+from hypothesis import assume
 from hypothesis import strategies as st
 
 from tests.programs.writer import MOST_ELEMENTS, OTHERS, Writer, keeping_saved_values
@@ -239,5 +240,9 @@ def programs(draw, family):
     with keeping_saved_values():
         writer.new_input(first_shape(writer))
         for _ in range(writer.number(most_lines // 2, most_lines)):
-            writer.pick(kinds)(writer)
+            try:
+                writer.pick(kinds)(writer)
+            except RuntimeError as error:  # PyTorch loses track of a chunk once its base has been written
+                assume("returns multiple views" not in str(error))
+                raise
     return writer.program()

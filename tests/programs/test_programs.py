@@ -2,7 +2,7 @@
 
 The suite runs a few, always the same. For a long run with new ones:
 
-    AUTOFLOW_TEST_PROGRAMS=3000 python -m pytest tests/programs --hypothesis-show-statistics
+    AUTOFLOW_TEST_PROGRAMS=3000 python -m pytest tests/programs -n0 --hypothesis-show-statistics
 """
 
 import contextlib
