@@ -8,13 +8,12 @@ The suite runs a few, always the same. For a long run with new ones:
 import contextlib
 import ctypes
 import os
-from dataclasses import replace
 from unittest import mock
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import HealthCheck, Phase, assume, event, given, reject, settings
+from hypothesis import HealthCheck, Phase, assume, event, given, settings
 
 import autoflow as af
 from autoflow.compiler import chains, plan
@@ -43,14 +42,6 @@ def by_pytorch(program):
             return program.function(torch)(*program.tensors(torch))
         except RuntimeError:  # it lacks a few gradients, and cannot follow some writes to views
             assume(False)
-
-
-def pytorchs_own_error(program, number, values):
-    """How far one of its results lies from the same in float64. A long sum that cancels is no reference."""
-    inputs = {name: replace(x, dtype=x.dtype.replace("float32", "float64")) for name, x in program.inputs.items()}
-    lines = [line.replace("float32", "float64") for line in program.lines]
-    precise = by_pytorch(replace(program, inputs=inputs, lines=lines))[number]
-    return abs(precise.detach().double().numpy() - values).max()
 
 
 def in_session(program):
@@ -102,7 +93,7 @@ def machine_for(program):
 def check(program):
     expected = by_pytorch(program)
     wanted = [result.detach().double().numpy() for result in expected]
-    largest = np.max([abs(values).max(initial=1) for values in wanted], initial=1)
+    largest = np.max([abs(values).max(initial=1) for values in wanted], initial=program.cancelled)
     assume(largest < (1e4 if program.epsilon > 1e-4 else 1e12))
     with guarded(), machine_for(program):
         try:
@@ -115,9 +106,6 @@ def check(program):
                     allowed = scale if result.is_floating_point() else 0
                     gaps = np.subtract(peek(result), values, dtype="f8")
                     gap = max(np.max(gaps, initial=0), -np.min(gaps, initial=0))  # assert_allclose takes far longer
-                    if gap > allowed > 0 and pytorchs_own_error(program, number, values) > allowed / 2:
-                        event("PyTorch's own rounding was too coarse to judge by")
-                        reject()
                     assert gap <= allowed, f"result {number} of the {way}"
         except RuntimeError as error:
             if program.is_functional or "was overwritten" not in str(error):

@@ -50,6 +50,8 @@ class Program:
     """Whether it neither writes nor reads values."""
     epsilon: float
     """That of its coarsest float."""
+    cancelled: float
+    """The largest sum of the sizes of rounded terms, by which the error of their own sum goes."""
     threads: int
     magnification: int
     """By how much its work seems larger than it is to the compiler, which shares and chains only large work."""
@@ -97,6 +99,7 @@ class Writer:
         self.inputs, self.lines, self.names = {}, [], []
         self.inexact = set()  # addresses of storages
         self.is_functional, self.epsilon = True, torch.finfo(torch.float64).eps
+        self.cancelled = 1.0
         self.number, self.pick = random.randint, random.choice
         self.dtype, self.tracks = self.pick(FLOATS), not self.sometimes(4)
 
@@ -156,6 +159,9 @@ class Writer:
             self.names.append(name)
             self.lines.append(f"{name} = {expression}")
             self.note(name, exact and not smooth)
+            if not exact and value.numel() and ".sum(" in expression:
+                sizes = self.value(expression.replace(".sum(", ".double().abs().sum("))
+                self.cancelled = max(self.cancelled, sizes.abs().max().item())
 
     def recent(self):
         return self.pick(self.names[::-1]) if self.sometimes(3) else self.names[-1]
@@ -230,4 +236,5 @@ class Writer:
             else []
         )
         machine = self.pick([1, 2, 2, 3, 4]), self.pick([1, 30, 1000, 10**6])
-        return Program(self.inputs, self.lines, results + written + slopes, self.is_functional, self.epsilon, *machine)
+        rounding = self.epsilon, self.cancelled
+        return Program(self.inputs, self.lines, results + written + slopes, self.is_functional, *rounding, *machine)
