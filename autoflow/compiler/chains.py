@@ -19,6 +19,8 @@ SHARED_NANOSECONDS = 8000
 _TRIFLING_NANOSECONDS = 1500
 _BAND_BYTES = 16 << 10
 """How much of any one array a band should hold."""
+_LARGEST_BAND_BYTES = 2 << 20
+_SPARE_BYTES = 64 << 20
 _MOST_IDLE = 0.2
 _SAVED_NANOSECONDS = 5000
 """What a launch gains in a chain, in waiting and in fetching rows from other cores."""
@@ -92,6 +94,10 @@ class _Rows(NamedTuple):
                 return height
         return None
 
+    def share(self, threads: int) -> float:
+        """A band's part of the rows, or zero."""
+        return (self.height(threads) or 0) / self.total
+
 
 class _Growing:
     """The chain that is being gathered, and the small launches that are put off until it has run."""
@@ -101,6 +107,7 @@ class _Growing:
         self.members: dict[int, ir.Launch] = {}
         self.postponed: dict[int, ir.Launch] = {}
         self.rows: _Rows | None = None
+        self.sizes: set[float] = set()
         self.touched: dict[ir.Buffer, set[Span]] = {}
         self.written: dict[ir.Buffer, set[Span]] = {}
 
@@ -112,17 +119,25 @@ class _Growing:
         for buffer, these in spans.items():
             if _collide(these, (self.touched if buffer in launch.writes else self.written).get(buffer, set())):
                 return False
-        sizes = (end - start for these in spans.values() for start, end in these if end < math.inf)
+        sizes = {end - start for these in spans.values() for start, end in these if end < math.inf}
         rows = _Rows(bands.rows, bands.multiple, bands.least, bands.most, max(sizes, default=0))
         rows = self.rows.joined(rows) if self.rows else rows
-        if rows != self.rows and rows.height(self.threads) is None:
+        # Within a chain, only arrays of one size take turns in memory.
+        if sum(self.sizes | sizes) > max(_SPARE_BYTES, 3 * rows.nbytes) or not self._can_keep_to(rows):
             return False
-        self.members[index], self.rows = launch, rows
+        self.members[index], self.rows, self.sizes = launch, rows, self.sizes | sizes
         for buffer, these in spans.items():
             self.touched.setdefault(buffer, set()).update(these)
         for buffer in launch.writes:
             self.written.setdefault(buffer, set()).update(spans[buffer])
         return True
+
+    def _can_keep_to(self, rows: _Rows) -> bool:
+        """Whether there are such bands, and they do not grow out of the cache."""
+        if rows == self.rows:
+            return True
+        share, before = rows.share(self.threads), self.rows.share(self.threads) if self.rows else 1
+        return share > 0 and (share <= before or share * rows.nbytes <= _LARGEST_BAND_BYTES)
 
     def finished(self) -> list[Chain]:
         return self._chained(list(self.members.values())) + separate(self.postponed.values())

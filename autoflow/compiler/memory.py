@@ -10,7 +10,6 @@ from autoflow.compiler.chains import Chain
 from autoflow.core import ir
 
 _ALIGNMENT = 64
-_LARGEST_BAND_BYTES = 1 << 31
 _MOST_GAPS = 64
 """Older gaps are forgotten, which keeps planning linear. They are also the least likely to be in cache."""
 
@@ -75,7 +74,7 @@ def place(chains: Sequence[Chain], slot: int) -> int:
         members = set(chain.launches)
         for buffer, (start, end) in chain.spans.items():
             is_own = buffer.slot is None and last_use.get(buffer) in members and buffer not in hosts
-            if is_own and (nbytes := int((end - start) * chain.share)) < _LARGEST_BAND_BYTES:
+            if is_own and (nbytes := int((end - start) * chain.share)) < 1 << 31:  # it must fit half a word
                 buffer.band_bytes = nbytes
         for launch in chain.launches:
             finished = {buffer: kind(buffer, chain) for buffer in used[launch] if last_use[buffer] is launch}

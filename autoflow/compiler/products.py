@@ -132,6 +132,12 @@ def _order(view: View) -> list[int]:
     return sorted(range(len(view.shape)), key=lambda axis: -view.strides[axis])
 
 
+def _divided(axis: int, shape: Sequence[int], *operands: View | None) -> tuple[int, list[View]]:
+    """The length of the axis that bands divide, and the operands with that axis first."""
+    order = dict.fromkeys([axis, *range(len(shape))])
+    return shape[axis], [view.expanded(view.shape).arranged(*order) for view in operands if view]
+
+
 def _lanewise(
     builder: ir.Builder, out: View, a: View, b: View, bias: View | None, shape: Sequence[int], axes: _Axes
 ) -> None:
@@ -152,9 +158,16 @@ def _lanewise(
         index_group(view, group, shape)
         for view, group in ((c, axes.rows), (a, axes.rows), (a, axes.depth), (b, axes.depth))
     ]
+    given = a, b, bias or 0, *groups, rows, channels, depth, _LANEWISE_DEPTH, share, partials.strides[0]
+    count, views = _divided(axes.rows[0], shape, out, a, b, bias)
+
+    def cut(height: int) -> tuple[int, int, Sequence[ir.Argument]]:
+        cuts = -(-(band := height * rows // count) // block_rows)
+        return -(-rows * cuts // band), cuts, (c, *given, band, cuts)
+
     builder.launch(
         "products.multiply_lanewise", out.dtype, splits * -(-rows // block_rows), rows * channels * depth / 16,
-        [c], a, b, bias or 0, *groups, rows, channels, depth, block_rows, _LANEWISE_DEPTH, share, partials.strides[0],
+        [c], *given, block_rows, 1, bands=ir.Bands(count, views, cut) if splits == 1 else None,
     )  # fmt: skip
     if splits > 1:
         builder.map(None, out.arranged(None, *range(len(out.shape))), partials, reducer=reducers.SUM)
@@ -267,25 +280,24 @@ class _Product:
 
         return self.builder.prepare(b.restrided((), ()), arguments, make)
 
-    def _a_panels(self, block_rows: int) -> tuple[ir.Argument, ...]:
+    def _a_panels(self) -> tuple[ir.Argument, ...]:
         """The tile's two tables for a packed `a`, the spacing of its panels, and how many rows they hold."""
         if not self.packs_a:
-            return 0, 0, 0, block_rows
+            return 0, 0, 0, layout.TABLE_ROOM
         height, size = self.tile.rows, self.out.dtype.itemsize
         spacing, count = self.block_depth * height + self.lanes, _PACKED_TILES * height
         rows = tuple((i // height * spacing + i % height) * size for i in range(count))
         return rows, tuple(range(0, self.block_depth * height * size, height * size)), spacing, count
 
     def _bands(
-        self, items: int, bias: View | None, arguments: Callable[[int], Sequence[ir.Argument]]
+        self, items: int, bias: View | None, arguments: Callable[[int, int], Sequence[ir.Argument]]
     ) -> ir.Bands | None:
         """Bands divide what the items go through first: the batch, else the depth's splits, else the rows."""
         axis, *inner = self.axes.batch or (self.axes.depth if self.splits > 1 else self.axes.rows)
-        count, order = self.shape[axis], dict.fromkeys([axis, *range(len(self.shape))])
-        views = [view.expanded(view.shape).arranged(*order) for view in (self.out, self.a, self.b, bias) if view]
+        count, views = _divided(axis, self.shape, self.out, self.a, self.b, bias)
         if self.axes.batch or self.splits > 1:
             unit = 1 if self.axes.batch else self.slabs_per_split * self.block_depth
-            each, given = items // -(-count // unit), arguments(self.block_rows)
+            each, given = items // -(-count // unit), arguments(self.block_rows, 1)
             bands = ir.Bands(count, views, lambda height: (items, height // unit * each, given), unit)
             return bands if self.axes.batch or not inner else None
         is_near = (self.is_prepacked or self.is_one_panel) and self.b.numel * self.b.dtype.itemsize <= _RESIDENT_BYTES
@@ -294,9 +306,10 @@ class _Product:
             least = min(least, _LOW_BAND)
 
         def cut(height: int) -> tuple[int, int, Sequence[ir.Argument]]:
-            return -(-count // height) * self.strips, self.strips, arguments(height * each)
+            cuts = -(-(band := height * each) // layout.TABLE_ROOM)
+            return -(-self.rows * cuts // band) * self.strips, cuts * self.strips, arguments(band, cuts)
 
-        return ir.Bands(count, views, cut, least=-(-least // each), most=layout.TABLE_ROOM / each)
+        return ir.Bands(count, views, cut, least=-(-least // each))
 
     def launch(self, bias: View | None) -> None:
         builder, out, b, axes = self.builder, self.out, self.b, self.axes
@@ -319,15 +332,16 @@ class _Product:
         batches = c_batch, a_batch, b_batch, index_group(bias or out, axes.batch, self.shape)
         groups = *batches, index_group(c, axes.rows, self.shape), a_rows, a_depth, b_depth, b_columns
 
-        def arguments(block_rows: int) -> Sequence[ir.Argument]:
+        def arguments(band_rows: int, cuts: int) -> Sequence[ir.Argument]:
             return (
-                c, self.a, b, bias or 0, *functions, *groups, *self._a_panels(block_rows),
+                c, self.a, b, bias or 0, *functions, *groups, *self._a_panels(),
                 self.swept_columns, self.rows, self.columns, self.depth,
-                block_rows, self.block_columns, self.block_depth, self.slabs_per_split, self.width, self.panel_depth,
+                band_rows, cuts, self.block_columns, self.block_depth,
+                self.slabs_per_split, self.width, self.panel_depth,
             )  # fmt: skip
 
         items = self.batch * self.splits * self.strips * self.bands
-        _, *read = arguments(self.block_rows)
+        _, *read = arguments(self.block_rows, 1)
         bands = self._bands(items, bias, arguments)
         builder.launch("products.multiply", out.dtype, items, self.nanoseconds, [c], *read, bands=bands)
         if self.splits > 1:

@@ -1,17 +1,23 @@
-"""Lower 3 x 3 convolutions of stride 1 onto `kernels.native.winograd`, where that is quicker than the direct sum."""
+"""Lower 3 x 3 convolutions of stride 1 onto `kernels.native.winograd`, where that is quicker than the direct sum.
+
+Patches usually go a block at a time through all 16 planes, in scratch. Where the weights are too large to stay in
+cache, whole planes are made instead, and multiplied as a batch of matrices.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
 
-from autoflow.compiler.products import OPERATIONS_PER_NANOSECOND, best_tile, even, index_group
+from autoflow.compiler.products import OPERATIONS_PER_NANOSECOND, best_tile, contract, even, index_group
 from autoflow.core import dtypes, ir
 from autoflow.core.ir import View
+from autoflow.core.sizes import Shape
 from autoflow.core.spec import channels_last
 from autoflow.kernels import layout, packing, patches, pool, reducers, target, tile
 from autoflow.kernels.lanes import Lanes
 from autoflow.kernels.loop_body import Formula
+from autoflow.kernels.pages import LINE_BYTES
 from autoflow.kernels.patches import Transform
 
 _ORDER = channels_last(4)
@@ -25,6 +31,7 @@ _FEWEST_PATCHES = 256
 """With fewer, transforming the weights does."""
 _PLANES_BYTES = 192 << 10
 """A block's planes should sit in the second-level cache, beside the weights."""
+_LARGE_WEIGHTS_BYTES = 2 << 20
 _FEWEST_BLOCK_PATCHES = 24
 _ZEROS = (0,) * (_LONGEST_PIXEL_BYTES // 8)
 
@@ -112,23 +119,83 @@ def _transformed(builder: ir.Builder, weight: View, width: int) -> View:
     return planes
 
 
+def _image(view: View, padding: Sequence[int] = (0, 0)) -> Shape:
+    return (*view.shape[2:], view.shape[1], *padding)
+
+
+def _goes_whole(y: View, x: View) -> bool:
+    """Whether the weights outgrow the cache, and whole planes would not be far larger."""
+    ins, outs = x.shape[1], y.shape[1]
+    return 16 * ins * outs * x.dtype.itemsize >= _LARGE_WEIGHTS_BYTES and math.prod(_grid(y)) <= 4 * min(ins, outs)
+
+
+def _transform(
+    builder: ir.Builder, kind: Transform, image: View, planes: View, grid: Shape,
+    padding: Sequence[int] = (0, 0), bias: View | None = None,
+) -> None:  # fmt: skip
+    """Between a whole channels-last image and planes of (4, 4, panel, patch, channel)."""
+    _, plane, spacing, pitch, _ = planes.strides
+    builder.launch(
+        "winograd.transform", image.dtype, math.prod(grid), planes.numel / 8,
+        [image if kind is Transform.OUTPUT else planes], image, planes, bias or 0,
+        patches.address_of(kind, image.dtype.numpy), _ZEROS, _image(image, padding), grid, plane, pitch, pitch, spacing,
+    )  # fmt: skip
+
+
+def _input_planes(builder: ir.Builder, x: View, grid: Shape, padding: Sequence[int]) -> View:
+    planes = _planes(builder, (4, 4, 1, math.prod(grid), _pitch(x.shape[1], x.dtype)), x.dtype)
+    _transform(builder, Transform.INPUT, builder.dense(x, _ORDER), planes, grid, padding)
+    return planes.sliced(4, 0, x.shape[1])
+
+
+def _convolve_whole(builder: ir.Builder, y: View, x: View, weight: View, bias: View | None, padding: Shape) -> None:
+    count, outs = math.prod(grid := _grid(y)), y.shape[1]
+    _, width = best_tile(count, outs, y.dtype)
+    inputs, weights = _input_planes(builder, x, grid, padding), _transformed(builder, weight, width)
+    outputs = _planes(builder, (4, 4, -(-outs // width), count, width), y.dtype)
+    contract(
+        builder, outputs.arranged(0, 1, 2, 3, 4, None),
+        inputs.expanded((*outputs.shape[:4], x.shape[1])).arranged(0, 1, 2, 3, None, 4),
+        weights.arranged(0, 1, 2, None, 4, 3),
+    )  # fmt: skip
+    _transform(builder, Transform.OUTPUT, y, outputs, grid, bias=bias)
+
+
+def _whole_totals(builder: ir.Builder, x: View, y: View, padding: Sequence[int]) -> View:
+    count, ins, outs = math.prod(grid := _grid(y)), x.shape[1], y.shape[1]
+    _, width = best_tile(ins, outs, y.dtype)
+    inputs, panels = _input_planes(builder, x, grid, padding), -(-outs // width)
+    gradients = _planes(builder, (4, 4, panels, count, width), y.dtype)
+    _transform(builder, Transform.GRADIENT, builder.dense(y, _ORDER), gradients, grid)
+    totals = _planes(builder, (4, 4, ins, panels * width), y.dtype)
+    contract(
+        builder, totals.split(3, panels).arranged(0, 1, 3, 2, 4, None),
+        inputs.expanded((4, 4, panels, count, ins)).arranged(0, 1, 2, 4, None, 3),
+        gradients.arranged(0, 1, 2, None, 4, 3),
+    )  # fmt: skip
+    return totals.sliced(3, 0, outs)
+
+
+def _pitch(channels: int, dtype: dtypes.DType) -> int:
+    """Whole cache lines, of a number that keeps rows out of each other's sets."""
+    line = LINE_BYTES // dtype.itemsize
+    lines = -(-channels // line)
+    return (lines + (lines % 4 == 0)) * line
+
+
 class _Blocks:
     """The layout of a block of patches in scratch. Spare cache lines keep rows and planes out of each other's sets."""
 
     def __init__(self, y: View, x: View, padding: Sequence[int]) -> None:
         self.ins, self.outs, self.patches, size = x.shape[1], y.shape[1], math.prod(_grid(y)), x.dtype.itemsize
-        self.dtype, self.line, lanes = x.dtype.numpy, 64 // size, target.VECTOR_BYTES // size
-        self.geometry = (*y.shape[2:], self.outs, 0, 0), (*x.shape[2:], self.ins, *padding), _grid(y)
+        self.dtype, self.line, lanes = x.dtype.numpy, LINE_BYTES // size, target.VECTOR_BYTES // size
+        self.geometry = _image(y), _image(x, padding), _grid(y)
         fitting = _PLANES_BYTES // (16 * size * (self.ins + self.outs))
         self.block = max(1, fitting // _FEWEST_BLOCK_PATCHES) * _FEWEST_BLOCK_PATCHES
         outgrows_cache = 16 * size * self.ins * self.outs > 4 * _PLANES_BYTES
         if outgrows_cache and size * (self.ins + self.outs) <= 4096:  # so use each weight more often once it is fetched
             self.block *= 2
         self.nanoseconds = self.patches * 20 * self.ins * self.outs / lanes / OPERATIONS_PER_NANOSECOND
-
-    def pitch(self, channels: int) -> int:
-        lines = -(-channels // self.line)
-        return (lines + (lines % 4 == 0)) * self.line
 
     def plane(self, pitch: int) -> int:
         return (-(-self.block * pitch // self.line) | 1) * self.line
@@ -141,24 +208,22 @@ class _Blocks:
         return tuple(i * stride * self.dtype.itemsize for i in range(count))
 
 
-def convolve(builder: ir.Builder, y: View, x: View, weight: View, bias: View | None, padding: Sequence[int]) -> None:
-    """`y`, which is channels-last, = `x` correlated with `weight`, with `padding` zeros above and to the left."""
+def _convolve_blocks(builder: ir.Builder, y: View, x: View, weight: View, bias: View | None, padding: Shape) -> None:
     blocks, dtype = _Blocks(y, x, padding), x.dtype
     ins, outs = blocks.ins, blocks.outs
     shape, width = best_tile(blocks.block, outs, dtype)
     packed = _transformed(builder, weight, width)
-    pitches = blocks.pitch(ins), blocks.pitch(outs)
+    pitches = _pitch(ins, dtype), _pitch(outs, dtype)
     builder.launch(
         "winograd.convolve", dtype, -(-blocks.patches // blocks.block), blocks.nanoseconds,
-        [y], builder.dense(x, _ORDER), packed, builder.dense(bias) if bias else 0,
+        [y], builder.dense(x, _ORDER), packed, bias or 0,
         *blocks.code(shape, tile.Order.ROWS, Transform.OUTPUT), _ZEROS, *blocks.geometry,
         *(blocks.offsets(blocks.block, pitch) for pitch in pitches), blocks.offsets(ins, 1),
         blocks.block, *pitches, *map(blocks.plane, pitches), packed.strides[1], packed.strides[2] // width,
     )  # fmt: skip
 
 
-def weight_gradient(builder: ir.Builder, weight: View, x: View, y: View, padding: Sequence[int]) -> None:
-    """The transpose of `convolve` in its weight."""
+def _blocked_totals(builder: ir.Builder, x: View, y: View, padding: Sequence[int]) -> View:
     blocks, dtype = _Blocks(y, x, padding), x.dtype
     ins, outs = blocks.ins, blocks.outs
     # Each pass over a block adds to all the totals, so blocks are deep, and large totals are cut into strips.
@@ -169,8 +234,8 @@ def weight_gradient(builder: ir.Builder, weight: View, x: View, y: View, padding
     strips = max(-(-outs // 128), -(-pool.get_num_threads() // splits))
     shape, width = best_tile(ins, -(-outs // strips), dtype)
     strip = even(outs, strips, width)
-    assert 16 * (blocks.plane(blocks.pitch(ins)) + blocks.plane(strip)) * dtype.itemsize < layout.SCRATCH_BYTES - 65536
-    totals, pitch = _planes(builder, (splits, 4, 4, ins, outs), dtype), blocks.pitch(ins)
+    assert 16 * (blocks.plane(_pitch(ins, dtype)) + blocks.plane(strip)) * dtype.itemsize < layout.SCRATCH_BYTES - 65536
+    totals, pitch = _planes(builder, (splits, 4, 4, ins, outs), dtype), _pitch(ins, dtype)
     builder.launch(
         "winograd.weight_gradient", dtype, splits * -(-outs // strip), blocks.nanoseconds,
         [totals], builder.dense(x, _ORDER), builder.dense(y, _ORDER),
@@ -181,6 +246,18 @@ def weight_gradient(builder: ir.Builder, weight: View, x: View, y: View, padding
     if splits > 1:
         partial, totals = totals, _planes(builder, (1, *totals.shape[1:]), dtype)
         builder.map(None, totals, partial, reducer=reducers.SUM)
-    taps = builder.temporary((ins, 3, 3, outs), dtype)
-    _both_ways(builder, _to_taps, taps.arranged(1, 2, 0, 3), totals.arranged(1, 2, 3, 4))
+    return totals.arranged(1, 2, 3, 4)
+
+
+def convolve(builder: ir.Builder, y: View, x: View, weight: View, bias: View | None, padding: Sequence[int]) -> None:
+    """`y`, which is channels-last, = `x` correlated with `weight`, with `padding` zeros above and to the left."""
+    way = _convolve_whole if _goes_whole(y, x) else _convolve_blocks
+    way(builder, y, x, weight, bias and builder.dense(bias), tuple(padding))
+
+
+def weight_gradient(builder: ir.Builder, weight: View, x: View, y: View, padding: Sequence[int]) -> None:
+    """The transpose of `convolve` in its weight."""
+    totals = (_whole_totals if _goes_whole(y, x) else _blocked_totals)(builder, x, y, padding)
+    taps = builder.temporary((x.shape[1], 3, 3, y.shape[1]), x.dtype)
+    _both_ways(builder, _to_taps, taps.arranged(1, 2, 0, 3), totals)
     builder.copy(weight, taps.arranged(3, 0, 1, 2))

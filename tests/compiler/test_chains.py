@@ -77,9 +77,19 @@ def two_columns(lib, x, w):
     return [h.sum(1, keepdim=True) * w[0], (h * w[1, :2]).amax(0)]
 
 
+def separable_convolutions(lib, x, w):
+    conv2d, images = (
+        lib.nn.functional.conv2d,
+        x.repeat(5, 1).reshape(5, 50, 38, 20).permute(0, 3, 1, 2).repeat(2, 1, 1, 1),
+    )
+    wide = conv2d(images, w[:, :, None, None]).tanh()
+    return [conv2d(conv2d(wide, w[:, :9].reshape(20, 1, 3, 3), w[0], 1, 1, 1, 20).tanh(), w[:7, :, None, None])]
+
+
 PROGRAMS = [
     narrow_layers, shifted_rows, reversed_rows, rows_regrouped, changing_widths, total_in_between,
     overwritten_after_reading, joined_pieces, joined_and_overwritten, short_rows, doubled_pixels, two_columns,
+    separable_convolutions,
 ]  # fmt: skip
 
 

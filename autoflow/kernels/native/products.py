@@ -79,25 +79,26 @@ def multiply(
     c_batch: Words, a_batch: Words, b_batch: Words, bias_batch: Words,
     c_rows: Words, a_rows: Words, a_depth: Words, b_depth: Words, b_columns: Words,
     packed_rows: Words, packed_steps: Words, a_spacing: int, swept_rows: int, swept_columns: int,
-    rows: int, columns: int, depth: int, block_rows: int, block_columns: int, block_depth: int,
+    rows: int, columns: int, depth: int, band_rows: int, cuts: int, block_columns: int, block_depth: int,
     slabs_per_split: int, width: int, panel_depth: int,
 ) -> int:  # fmt: skip
     """c = a @ b + bias, one block of c per item. A null `bias` is zero.
 
-    The depth is cut into slabs. If these fall into several splits, each has a `c` of its own along `c_batch`.
+    Every `band_rows` rows are cut into so many blocks. The depth is cut into slabs.
+    If these fall into several splits, each has a `c` of its own along `c_batch`.
     Without `pack_b`, b is packed already. Without `pack_a`, a is read in place, and else through the `packed` tables.
     """
     mode, size = swap_denormal_mode(FLUSH_DENORMALS), itemsize(c)
     a_table, c_table, steps = scratch, scratch + TABLE, scratch + 2 * TABLE
     down, across, panels = scratch + 3 * TABLE, scratch + 4 * TABLE, pointer_like(c, scratch + 5 * TABLE)
     a_panels = panels + block_columns * panel_depth
-    bands, strips, slabs = -(-rows // block_rows), -(-columns // block_columns), -(-depth // block_depth)
+    bands, strips, slabs = -(-rows * cuts // band_rows), -(-columns // block_columns), -(-depth // block_depth)
     splits = -(-slabs // slabs_per_split)
     for item in range(begin, end):
         result, band, strip = item // (bands * strips), item // strips % bands, item % strips
         batch, first_slab = result // splits, result % splits * slabs_per_split
-        top, left = band * block_rows, strip * block_columns
-        height, count = min(block_rows, rows - top), min(block_columns, columns - left)
+        top, left = band * band_rows // cuts, strip * block_columns
+        height, count = min((band + 1) * band_rows // cuts, rows) - top, min(block_columns, columns - left)
         a_start, b_start = a + _offset(a_batch, batch), b + _offset(b_batch, batch)
         c_start, bias_start = c + (_offset(c_batch, result) + left), bias + (_offset(bias_batch, batch) + left)
         _offsets(c_table, c_rows, top, height, size)
@@ -149,17 +150,18 @@ def multiply_lanewise(
     begin: int, end: int, scratch: Words,
     c: Elements, a: Elements, b: Elements, bias: Elements,
     c_rows: Words, a_rows: Words, a_depth: Words, b_depth: Words,
-    rows: int, channels: int, depth: int, block_rows: int, block_depth: int, share: int, split_stride: int,
+    rows: int, channels: int, depth: int, block_depth: int, share: int, split_stride: int, band_rows: int, cuts: int,
 ) -> int:  # fmt: skip
     """c[i, j] = sum(a[i, k, j] * b[k, j]) + bias[j], with j adjacent in all: a depthwise convolution.
 
     One item is a block of rows, for `share` of the depth. Each share has a `c` of its own. A null `bias` is zero.
     """
-    mode, bands = swap_denormal_mode(FLUSH_DENORMALS), -(-rows // block_rows)
+    mode, bands = swap_denormal_mode(FLUSH_DENORMALS), -(-rows * cuts // band_rows)
     a_table, c_table, a_steps, b_steps = scratch, scratch + TABLE, scratch + 2 * TABLE, scratch + 3 * TABLE
     for item in range(begin, end):
-        start, top = item // bands * share, item % bands * block_rows
-        height, stop, result = min(block_rows, rows - top), min(depth, start + share), c + item // bands * split_stride
+        start, top = item // bands * share, item % bands * band_rows // cuts
+        height = min((item % bands + 1) * band_rows // cuts, rows) - top
+        stop, result = min(depth, start + share), c + item // bands * split_stride
         _offsets(c_table, c_rows, top, height, 1)
         _offsets(a_table, a_rows, top, height, 1)
         for first in range(start, stop, block_depth):

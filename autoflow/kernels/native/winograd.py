@@ -74,3 +74,18 @@ def weight_gradient(
                 call(tile, a, x_rows, steps, count, b, block, total, total_rows, ins, columns, 0, first - start)
     swap_denormal_mode(mode)
     return 0
+
+
+@kernel
+def transform(
+    begin: int, end: int, scratch: Words,
+    written: Elements, images: Elements, planes: Elements, bias: Elements, code: int, zeros: Words,
+    image: Words, grid: Words, plane: int, pitch: int, width: int, spacing: int,
+) -> int:  # fmt: skip
+    """Transform to or from planes that hold every patch. One item is a patch, and a null `bias` is zero."""
+    mode, is_output = swap_denormal_mode(FLUSH_DENORMALS), address(written) == address(images)
+    spare, added = address(scratch if is_output else zeros), address(bias) if address(bias) else address(zeros)
+    start = planes + begin * pitch
+    call(code, images, image, grid, begin, end - begin, image[2], start, plane, pitch, width, spacing, spare, added)
+    swap_denormal_mode(mode)
+    return 0
