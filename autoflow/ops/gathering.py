@@ -43,7 +43,9 @@ def _infer_take(x: Spec, indices: Spec, *, axis: int) -> Spec:
 
 
 def _lower_take(builder: ir.Builder, out: View, x: View, indices: View, *, axis: int) -> None:
-    x = x if _around(x, axis) else builder.dense(x)
+    strides = _around(x, axis)
+    if strides is None or (strides[-1] > 1 and out.numel >= x.numel):  # one blocked copy beats many scattered reads
+        x = builder.dense(x)
     items, inner = math.prod(out.shape[: axis + 1]), math.prod(out.shape[axis + 1 :])
     arguments: tuple[ir.Argument, ...] = (x, builder.dense(indices), indices.numel, inner, *(_around(x, axis) or ()))
     builder.launch("indexing.take", SAME_SIZE[x.dtype.itemsize], items, items * (2 + inner / 4), [out], *arguments)
